@@ -1,0 +1,175 @@
+//! `wakeline.toml`, read into checked settings.
+
+mod connection;
+mod file;
+mod rules;
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+pub use connection::{Encryption, Secret, ServerSettings};
+pub use file::{Apply, OnGap};
+use file::{SourceSection, TargetKind, TargetSection};
+pub use rules::{Rules, TableRule};
+
+use crate::{
+    error::{Error, Result},
+    model::Storage,
+};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub path: PathBuf,
+    pub source: SourceConfig,
+    pub target: TargetConfig,
+    pub policy: Policy,
+}
+
+#[derive(Clone, Debug)]
+pub struct SourceConfig {
+    /// What the warehouse keys this source's state and lock by.
+    pub name: String,
+    pub server: ServerSettings,
+}
+
+#[derive(Clone, Debug)]
+pub enum TargetConfig {
+    DuckDb { path: PathBuf },
+    SqlServer { server: Box<ServerSettings>, apply: Apply },
+}
+
+/// The settings that the engine decides by.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub rules: Rules,
+    pub storage: Storage,
+    /// `None`: reload, unless the tables are large.
+    pub on_gap: Option<OnGap>,
+    pub manage_capture: bool,
+    pub connections: usize,
+    pub range_rows: Option<u64>,
+    pub frame_transactions: u64,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            rules: Rules::default(),
+            storage: Storage::Companions,
+            on_gap: None,
+            manage_capture: false,
+            connections: 4,
+            range_rows: None,
+            frame_transactions: 100_000,
+        }
+    }
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = read_text(path)
+            .map_err(|error| error.remedy("name the config with --config FILE, or write one with `wakeline init`"))?;
+        Self::parse(&text, path).map_err(|error| error.during(path.display()))
+    }
+
+    /// Paths in the text count from the folder of `path`.
+    pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        let file = file::parse(text)?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let target = file.target.unwrap_or_default();
+        let defaults = Policy::default();
+        let policy = Policy {
+            rules: Rules::new(file.table)?,
+            storage: match (target.kind, target.companions) {
+                (TargetKind::SqlServer, _) => Storage::Native,
+                (_, Some(false)) => Storage::Rounded,
+                _ => Storage::Companions,
+            },
+            on_gap: file.source.on_gap,
+            manage_capture: file.source.manage_capture,
+            connections: file.source.connections.map_or(defaults.connections, |count| count.get().into()),
+            range_rows: file.source.range_rows.map(|rows| rows.get().into()),
+            frame_transactions: (file.source.frame_transactions)
+                .map_or(defaults.frame_transactions, |n| n.get().into()),
+        };
+        let source = source_config(file.source, folder).map_err(|error| error.during("[source]"))?;
+        let target = target_config(target, folder).map_err(|error| error.during("[target]"))?;
+        Ok(Self { path: path.to_owned(), source, target, policy })
+    }
+}
+
+fn source_config(section: SourceSection, folder: &Path) -> Result<SourceConfig> {
+    let password = secret("password", section.password_env, section.password_file, folder)?;
+    let token = secret("token", section.token_env, section.token_file, folder)?;
+    let server = server_settings(&section.connection, password, token, folder)?;
+    let name = section.name.unwrap_or_else(|| server.database.to_lowercase());
+    if !(1..=128).contains(&name.encode_utf16().count()) {
+        return Err(Error::usage("`name` must have 1 to 128 characters"));
+    }
+    Ok(SourceConfig { name, server })
+}
+
+fn target_config(section: TargetSection, folder: &Path) -> Result<TargetConfig> {
+    section.refuse_keys_of_other_kinds()?;
+    let password = secret("password", section.password_env, section.password_file, folder)?;
+    let token = secret("token", section.token_env, section.token_file, folder)?;
+    let connection = section.connection.ok_or(Error::usage("`connection` is missing"));
+    Ok(match section.kind {
+        TargetKind::DuckDb => {
+            TargetConfig::DuckDb { path: folder.join(section.path.unwrap_or("warehouse.duckdb".into())) }
+        }
+        TargetKind::SqlServer => TargetConfig::SqlServer {
+            server: Box::new(server_settings(&connection?, password, token, folder)?),
+            apply: section.apply.unwrap_or_default(),
+        },
+    })
+}
+
+pub fn server_settings(
+    connection: &str,
+    password: Option<Secret>,
+    token: Option<Secret>,
+    folder: &Path,
+) -> Result<ServerSettings> {
+    let mut server = ServerSettings::parse(connection)?;
+    if password.is_some() && server.password.is_some() {
+        return Err(Error::usage("the password is given twice").remedy("remove it from the connection string"));
+    }
+    server.password = server.password.or(password);
+    server.access_token = token;
+    server.certificate_authority = server.certificate_authority.map(|path| folder.join(path));
+    match (&server.user, &server.password) {
+        _ if server.access_token.is_some() => Ok(server),
+        (Some(_), Some(_)) => Ok(server),
+        (None, _) if server.integrated => Ok(server),
+        (None, _) => Err(Error::usage("the connection string names no login")
+            .remedy("add User Id=NAME, or Integrated Security=True for the Windows account that runs Wakeline")),
+        (Some(_), None) => Err(Error::usage("the login has no password")
+            .remedy("set `password_env` to the name of an environment variable that holds it, or `password_file`")),
+    }
+}
+
+fn secret(what: &str, variable: Option<String>, file: Option<PathBuf>, folder: &Path) -> Result<Option<Secret>> {
+    match (variable, file) {
+        (Some(_), Some(_)) => Err(Error::usage(format!("set `{what}_env` or `{what}_file`, not both"))),
+        // The name is left out: people do put the secret itself here.
+        (Some(variable), None) => env::var(variable).map(|text| Some(Secret::new(text))).map_err(|_| {
+            Error::usage(format!("the environment variable that `{what}_env` names is not set")).remedy(format!(
+                "set it for the account that runs Wakeline; `{what}_env` takes its name, not the {what}"
+            ))
+        }),
+        (None, Some(file)) => Ok(Some(Secret::new(read_text(&folder.join(file))?.trim_end_matches(['\r', '\n'])))),
+        (None, None) => Ok(None),
+    }
+}
+
+/// Reads UTF-8, or the UTF-16 that Notepad and PowerShell write.
+fn read_text(path: &Path) -> Result<String> {
+    let bytes = fs::read(path).map_err(|error| Error::usage(format!("cannot read {}: {error}", path.display())))?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(Error::usage(format!("{} is not UTF-8; save it as UTF-8", path.display()))),
+    }
+}

@@ -1,0 +1,71 @@
+//! What a pass would do, found without a lock and without writing anything.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{plan::Step, selection};
+use crate::{
+    config::Policy,
+    error::Result,
+    model::{Alert, Progress, render},
+    source::Source,
+    target::{Action, Target},
+};
+
+#[derive(Debug, Serialize)]
+pub struct Intent {
+    pub table: String,
+    /// `idle`, `apply`, `load`, `alter`, `wait`, `hold` or `leave`.
+    pub step: &'static str,
+    pub detail: String,
+    pub alerts: Vec<Alert>,
+}
+
+pub async fn dry_run(source: &dyn Source, target: &mut dyn Target, policy: &Policy) -> Result<Vec<Intent>> {
+    let inventory = target.inventory().await?;
+    target.rest().await?;
+    let survey = selection::survey(source, &inventory, None).await?;
+    let head = survey.head.map(|head| head.lsn).unwrap_or_default();
+    let plans = selection::plan_all(policy, &survey, &inventory, &BTreeSet::new());
+    let mut intents = Vec::new();
+    for state in inventory.states.values().filter(|state| !state.dormant && !plans.contains_key(&state.name)) {
+        let alerts = vec![selection::farewell(state, policy, &survey)];
+        intents.push(Intent { table: state.name.to_string(), step: "leave", detail: String::new(), alerts });
+    }
+    let mut behind = Vec::new();
+    for (name, plan) in plans {
+        let mut alerts = plan.alerts;
+        let about_rows = || format!("about {} rows", render::count(survey.tables[&name].rows()));
+        let replica = inventory.states.get(&name).and_then(|state| state.replica.as_ref());
+        let (step, detail) = match (plan.step, replica) {
+            (Step::Change { replica, actions }, _) if matches!(actions.last(), Some(Action::StartLoad)) => {
+                alerts.extend(replica.load.and_then(|load| load.cause));
+                ("load", about_rows())
+            }
+            (Step::Change { replica, .. }, _) => ("alter", format!("then follow {}", replica.capture.instance)),
+            (Step::Follow { .. }, Some(replica)) => match &replica.load {
+                Some(load) if load.progress == Progress::Copied => ("load", "publish the finished copy".into()),
+                Some(load) => ("load", format!("resume after {} of {}", render::count(load.rows), about_rows())),
+                None => {
+                    if replica.position.lsn < head {
+                        behind.push((intents.len(), (replica.capture.instance.as_str(), replica.position.lsn)));
+                    }
+                    ("idle", String::new())
+                }
+            },
+            (Step::Hold(alert), _) => {
+                alerts.push(alert);
+                ("hold", String::new())
+            }
+            _ => ("wait", "for the source's capture".into()),
+        };
+        intents.push(Intent { table: name.to_string(), step, detail, alerts });
+    }
+    let (places, instances): (Vec<_>, Vec<_>) = behind.into_iter().unzip();
+    let moved = source.moved(&instances, head).await?;
+    for ((place, (_, after)), _) in places.into_iter().zip(instances).zip(moved).filter(|(_, moved)| *moved) {
+        (intents[place].step, intents[place].detail) = ("apply", format!("changes after {after}, up to {head}"));
+    }
+    Ok(intents)
+}

@@ -1,0 +1,177 @@
+//! A frame: all changes of all tables up to one commit, read, folded, staged, verified and committed together.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use futures_util::{StreamExt, stream};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Pass,
+    fold::{self, fold},
+    outcome::substitution_alert,
+    plan::Step,
+    selection,
+};
+use crate::{
+    error::{Error, Kind, Result},
+    model::{Commit, Lsn, Position, Replica, Survey, TableName, change},
+    source::{Reading, Source, Substituted},
+    spool::Spool,
+    target::{Action, Staged, Write},
+};
+
+/// How many frames in a row may be overtaken by DDL or cleanup before the pass backs off.
+const MOST_DISCARDS: u32 = 5;
+
+/// What was read of one table, and is waiting in the target.
+struct Read {
+    staged: Staged,
+    substituted: Substituted,
+    millis: u64,
+}
+
+pub async fn read_changes(source: &dyn Source, reading: &Reading, after: Lsn, to: Lsn) -> Result<(Spool, Substituted)> {
+    let mut changes = Spool::new(change::change_schema(&reading.layout));
+    let substituted = source.changes(reading, after, to, &mut |batch| changes.push(batch)).await?;
+    Ok((changes, substituted))
+}
+
+impl Pass<'_> {
+    /// Brings every follower up to the head of a new survey.
+    pub(super) async fn catch_up(&mut self) -> Result<()> {
+        self.take_survey().await?;
+        let head = |survey: &Survey| survey.head.map_or(Lsn::ZERO, |head| head.lsn);
+        let goal = head(&self.survey);
+        let mut discards = 0;
+        loop {
+            self.prepare().await?;
+            let limit = self.followers.values().filter_map(|it| it.until).fold(goal.min(head(&self.survey)), Lsn::min);
+            let positions = self.followers.keys().map(|name| self.followed(name).1.position.lsn);
+            let Some(from) = positions.min().filter(|&from| from < limit) else { return Ok(()) };
+            let end = self.source.frame_end(from, limit, self.policy.frame_transactions).await?;
+            let is_committed = self.frame(end.map_or(limit, |end| end.lsn), end).await?;
+            self.target.rest().await?;
+            discards = if is_committed { 0 } else { discards + 1 };
+            if discards > MOST_DISCARDS {
+                return Err(Error::passing("the source's capture instances keep changing while they are read"));
+            }
+        }
+    }
+
+    /// Returns false if the source changed under the reading, and nothing was committed.
+    async fn frame(&mut self, to: Lsn, anchor: Option<Commit>) -> Result<bool> {
+        let mut tables: Vec<_> =
+            self.followers.keys().filter(|name| self.followed(name).1.position.lsn < to).cloned().collect();
+        tables.sort_by_key(|name| Reverse(self.followed(name).1.read_millis));
+        let moved = self.moved(&tables, to).await?;
+        let mut reads = self.read_and_stage(moved, to).await?;
+        let before = std::mem::take(&mut self.survey);
+        self.survey = selection::survey(&*self.source, &self.inventory, anchor).await?;
+        if !self.is_as_read(&tables, &before, to, anchor) {
+            return Ok(false);
+        }
+        let (mut writes, mut applied) = (Vec::new(), Vec::new());
+        for name in tables {
+            match reads.remove(&name).transpose() {
+                Err(error) => writes.extend(self.blame(&name, error)?),
+                Ok(read) => {
+                    writes.push(self.advance(&name, to, anchor, read.as_ref()));
+                    applied.extend(read.map(|read| (name, read)));
+                }
+            }
+        }
+        let refused = self.commit(writes).await?;
+        self.backoff.note_progress();
+        for (name, read) in applied.into_iter().filter(|(name, _)| !refused.contains(name)) {
+            let outcome = self.outcome.table(&name);
+            outcome.upserted += read.staged.upserts;
+            outcome.deleted += read.staged.deletes;
+            substitution_alert(&name, &read.substituted).iter().for_each(|alert| self.raise(alert));
+        }
+        Ok(true)
+    }
+
+    /// Those of `tables` that may have changes.
+    async fn moved(&mut self, tables: &[TableName], to: Lsn) -> Result<Vec<TableName>> {
+        let instances: Vec<_> = (tables.iter().map(|name| self.followed(name).1))
+            .map(|replica| (replica.capture.instance.as_str(), replica.position.lsn))
+            .collect();
+        match self.source.moved(&instances, to).await {
+            Ok(moved) => {
+                Ok(tables.iter().zip(moved).filter(|(_, moved)| *moved).map(|(name, _)| name.clone()).collect())
+            }
+            // Reading each one shows which was at fault.
+            Err(error) if error.kind == Kind::Refused => Ok(tables.to_vec()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Reads and folds the tables in parallel, and stages each as it is ready.
+    async fn read_and_stage(&mut self, tables: Vec<TableName>, to: Lsn) -> Result<BTreeMap<TableName, Result<Read>>> {
+        let job = |name: &TableName| (self.followers[name].reading.clone(), self.followed(name).1.position.lsn);
+        let (jobs, source): (Vec<_>, _) = (tables.iter().map(job).collect(), self.source.clone());
+        let memory = fold::MEMORY * 2 / jobs.len().clamp(1, self.policy.connections).max(2);
+        let spawn = |(reading, after): (Reading, Lsn)| {
+            let source = source.clone();
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                let started = Instant::now();
+                let folded = read_changes(&*source, &reading, after, to).await.and_then(|(changes, substituted)| {
+                    Ok((fold(changes, &reading.layout, reading.old_images, memory)?, substituted))
+                });
+                (reading, folded, started.elapsed().as_millis() as u64)
+            }))
+        };
+        let mut folds = stream::iter(jobs).map(spawn).buffer_unordered(self.policy.connections);
+        let mut reads = BTreeMap::new();
+        while let Some(joined) = folds.next().await {
+            let (reading, folded, millis) = joined?;
+            let read = async {
+                let (verdicts, substituted) = folded?;
+                Ok::<_, Error>(Read {
+                    staged: self.target.stage(&reading.layout, verdicts).await?,
+                    substituted,
+                    millis,
+                })
+            };
+            match read.await {
+                Err(error) if error.kind != Kind::Refused => return Err(error),
+                read => reads.insert(reading.table, read),
+            };
+        }
+        Ok(reads)
+    }
+
+    /// The query functions read without locks, so cleanup can take rows from under them unannounced, and idle tables
+    /// were not read at all. What was read is whole only if a later survey still gives the same plan for every table.
+    fn is_as_read(&self, tables: &[TableName], before: &Survey, to: Lsn, anchor: Option<Commit>) -> bool {
+        let after = &self.survey;
+        let plans = selection::plan_all(self.policy, after, &self.inventory, &self.forced);
+        let still_follows = |name| plans.get(name).is_some_and(|plan| matches!(plan.step, Step::Follow { .. }));
+        after.identity == before.identity
+            && after.head.is_some_and(|head| head.lsn >= to)
+            && anchor.is_none_or(|anchor| after.known_commits.contains(&anchor))
+            && tables.iter().all(still_follows)
+    }
+
+    fn advance(&self, name: &TableName, to: Lsn, anchor: Option<Commit>, read: Option<&Read>) -> Write {
+        let (state, replica) = self.followed(name);
+        let mut next = Replica {
+            position: Position {
+                lsn: to,
+                anchor: anchor.or(replica.position.anchor),
+                identity: self.survey.identity.clone(),
+            },
+            partitions: self.survey.tables[name].partitions.clone(),
+            ..replica.clone()
+        };
+        let mut actions = Vec::new();
+        if let Some(Read { staged, millis, .. }) = read {
+            next.changes_applied += staged.upserts + staged.deletes;
+            next.read_millis = *millis;
+            actions.extend(replica.feeds_table().then_some(Action::Apply(*staged)));
+            actions.extend(replica.load.is_some().then_some(Action::Keep(*staged)));
+        }
+        Write::new(state, next, actions)
+    }
+}

@@ -1,0 +1,277 @@
+//! Loads: copying tables in ranges while the changes of all tables go on, and publishing the copies.
+//!
+//! A load starts at a position that was captured before any row is read. The rows go to a side table, and the
+//! table's changes from that position on are kept beside it, so the load does not depend on CDC's retention. Once
+//! capture has passed the end of the copy and the position has caught up, the kept changes are replayed over the
+//! copy, which makes it the source as of that position exactly.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Semaphore, mpsc},
+    time::{Instant, sleep, timeout_at},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Pass, outcome::substitution_alert};
+use crate::{
+    error::{Error, Result},
+    model::{Alert, AlertKind, Layout, Load, Mark, Progress, RangeBound, Replica, TableName, change},
+    source::{Barrier, Range, Reading, Source, Substituted},
+    spool::Spool,
+    target::{Action, STATE_SCHEMA, Write},
+};
+
+/// How long to copy before the other tables get their changes again.
+const TURN: Duration = Duration::from_secs(5);
+/// How long to wait for capture to pass a copy: three of its default polls. After that the copy is published as it
+/// is, and settles with a later pass.
+const SETTLE_WAIT: Duration = Duration::from_secs(15);
+
+/// About 60 MB of narrow rows, in whole row groups of DuckDB; fewer where rows are wide.
+fn default_range_rows(layout: &Layout) -> u64 {
+    (2 * 122_880 * 16 / layout.columns.len().max(16) as u64).max(10_000)
+}
+
+struct Job {
+    reading: Reading,
+    generation: u64,
+    start: Option<RangeBound>,
+    range_rows: u64,
+}
+
+enum Copied {
+    Range {
+        rows: Spool,
+        substituted: Substituted,
+        next: Next,
+    },
+    /// The index that the load went by has changed.
+    Lost,
+}
+
+enum Next {
+    After(RangeBound),
+    /// That was the last range, and it had been read by this mark.
+    Done(Mark),
+}
+
+type Copying = AbortOnDropHandle<Result<Copied>>;
+
+/// Reads ranges ahead, several at once, and hands them over in order, so that progress is a single key.
+struct Copier {
+    loads: BTreeSet<(TableName, u64)>,
+    queue: mpsc::Receiver<(TableName, Copying)>,
+    next: Option<(TableName, Copying)>,
+    _producer: AbortOnDropHandle<()>,
+}
+
+impl Copier {
+    fn start(source: Arc<dyn Source>, jobs: Vec<Job>, connections: usize) -> Self {
+        let loads = jobs.iter().map(|job| (job.reading.table.clone(), job.generation)).collect();
+        // One connection is left for finding ranges and for the other tables' changes.
+        let readers = connections.saturating_sub(1).max(1);
+        let (sender, queue) = mpsc::channel(readers);
+        let turns = Arc::new(Semaphore::new(readers));
+        let producer = tokio::spawn(async move {
+            for Job { reading, mut start, range_rows, .. } in jobs {
+                loop {
+                    let Ok(slot) = sender.reserve().await else { return };
+                    let range = source.range(&reading, start, range_rows).await;
+                    start = range.as_ref().ok().and_then(|range| range.as_ref()?.end.clone());
+                    let copying = tokio::spawn(copy(source.clone(), reading.clone(), range, turns.clone()));
+                    slot.send((reading.table.clone(), AbortOnDropHandle::new(copying)));
+                    if start.is_none() {
+                        break;
+                    }
+                }
+            }
+        });
+        Self { loads, queue, next: None, _producer: AbortOnDropHandle::new(producer) }
+    }
+
+    /// Loses nothing if it is cancelled.
+    async fn take(&mut self) -> Option<(TableName, Result<Copied>)> {
+        if self.next.is_none() {
+            self.next = Some(self.queue.recv().await?);
+        }
+        let copied = (&mut self.next.as_mut()?.1).await;
+        Some((self.next.take()?.0, copied.map_err(Error::from).flatten()))
+    }
+}
+
+async fn copy(
+    source: Arc<dyn Source>,
+    reading: Reading,
+    range: Result<Option<Range>>,
+    turns: Arc<Semaphore>,
+) -> Result<Copied> {
+    let Some(range) = range? else { return Ok(Copied::Lost) };
+    let _turn = turns.acquire().await;
+    let mut rows = Spool::new(reading.layout.schema());
+    let mut sink = |batch| change::require_keys(&batch, &reading.layout).and_then(|()| rows.push(batch));
+    let substituted = source.rows(&reading, &range, &mut sink).await?;
+    let next = match range.end {
+        Some(end) => Next::After(end),
+        None => Next::Done(source.mark().await?),
+    };
+    Ok(Copied::Range { rows, substituted, next })
+}
+
+impl Pass<'_> {
+    pub(super) async fn finish_loads_and_catch_up(&mut self) -> Result<()> {
+        let mut copier: Option<Copier> = None;
+        let mut waiting_since = None;
+        loop {
+            let passed = self.passed_marks().await?;
+            self.catch_up().await?;
+            self.publish(|mark| passed.contains(mark), true).await?;
+            let jobs = self.jobs();
+            if !jobs.is_empty() {
+                let loads = jobs.iter().map(|job| (job.reading.table.clone(), job.generation)).collect();
+                let running = copier.take().filter(|copier| copier.loads == loads);
+                let running =
+                    running.unwrap_or_else(|| Copier::start(self.source.clone(), jobs, self.policy.connections));
+                self.copy_for_a_turn(copier.insert(running)).await?;
+                waiting_since = None;
+                continue;
+            }
+            let is_loading = self.followers.keys().any(|name| self.followed(name).1.load.is_some());
+            if !is_loading && self.awaiting_capture.is_empty() {
+                return Ok(());
+            }
+            let waited = waiting_since.get_or_insert_with(Instant::now).elapsed();
+            if waited >= SETTLE_WAIT {
+                return self.stop_waiting().await;
+            }
+            self.target.rest().await?;
+            sleep((waited / 2).clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
+        }
+    }
+
+    /// Asked before a survey, so that the survey's head is a barrier for each mark returned.
+    async fn passed_marks(&mut self) -> Result<Vec<Mark>> {
+        let active = self.states().filter(|state| !state.dormant);
+        let marks: Vec<_> = active.filter_map(|state| state.replica.as_ref()?.unsettled).collect();
+        if marks.is_empty() {
+            return Ok(marks);
+        }
+        let barriers = self.source.barriers(&marks).await?;
+        Ok(marks.into_iter().zip(barriers).filter(|(_, it)| *it == Barrier::Passed).map(|(mark, _)| mark).collect())
+    }
+
+    /// The smallest tables first, so that they need not wait for the large ones.
+    fn jobs(&self) -> Vec<Job> {
+        let job = |(name, follower): (&TableName, &super::pass::Follower)| {
+            let replica = self.followed(name).1;
+            let Progress::After(start) = replica.load.as_ref()?.progress.clone() else { return None };
+            let range_rows = self.policy.range_rows.unwrap_or(default_range_rows(&replica.layout));
+            Some(Job { reading: follower.reading.clone(), generation: replica.generation, start, range_rows })
+        };
+        let mut jobs: Vec<_> = self.followers.iter().filter_map(job).collect();
+        jobs.sort_by_key(|job| self.survey.tables[&job.reading.table].bytes);
+        jobs
+    }
+
+    async fn copy_for_a_turn(&mut self, copier: &mut Copier) -> Result<()> {
+        let end = Instant::now() + TURN;
+        while Instant::now() < end
+            && let Ok(Some((name, copied))) = timeout_at(end, copier.take()).await
+        {
+            match copied {
+                Ok(Copied::Range { rows, substituted, next }) => {
+                    substitution_alert(&name, &substituted).iter().for_each(|alert| self.raise(alert));
+                    if matches!(next, Next::Done(_)) {
+                        copier.loads.retain(|(table, _)| *table != name);
+                    }
+                    if !self.commit_range(&name, rows, next).await? {
+                        break;
+                    }
+                }
+                Ok(Copied::Lost) => {
+                    self.forced.insert(name);
+                    break;
+                }
+                Err(error) => {
+                    // If DDL was the cause, the new plan starts the load afresh.
+                    let generation = self.followed(&name).1.generation;
+                    self.catch_up().await?;
+                    if self.followers.contains_key(&name) && self.followed(&name).1.generation == generation {
+                        let write = self.blame(&name, error)?;
+                        self.commit(write.into_iter().collect()).await?;
+                    }
+                    copier.loads.clear();
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the target took it.
+    async fn commit_range(&mut self, name: &TableName, rows: Spool, next: Next) -> Result<bool> {
+        let (state, replica) = self.followed(name);
+        let count = rows.rows() as u64;
+        let (progress, unsettled) = match next {
+            Next::After(bound) => (Progress::After(Some(bound)), None),
+            Next::Done(mark) => (Progress::Copied, Some(mark)),
+        };
+        let load = replica.load.clone().map(|load| Load { progress, rows: load.rows + count, ..load });
+        let copied = load.as_ref().map_or(0, |load| load.rows);
+        let write =
+            Write::new(state, Replica { load, unsettled, ..replica.clone() }, vec![Action::Copy(Box::new(rows))]);
+        if !self.commit(vec![write]).await?.is_empty() {
+            return Ok(false);
+        }
+        self.backoff.note_progress();
+        self.outcome.table(name).loaded += count;
+        self.observer.progress(name, copied, self.survey.tables[name].rows());
+        Ok(true)
+    }
+
+    /// Publishes the copies whose marks are `ready`, all in one transaction.
+    async fn publish(&mut self, ready: impl Fn(&Mark) -> bool, is_settled: bool) -> Result<()> {
+        let (mut writes, mut rescues) = (Vec::new(), Vec::new());
+        for (name, follower) in &self.followers {
+            let (state, replica) = self.followed(name);
+            if !replica.unsettled.as_ref().is_some_and(&ready) || (replica.load.is_none() && !is_settled) {
+                continue;
+            }
+            let action = replica.load.as_ref().map(|load| {
+                let rescue = load.rescue.then(|| rescue_table(&replica.layout.target, state.version));
+                rescues.extend(rescue.clone().map(|table| (name.clone(), table)));
+                let is_key_unique = follower.reading.index.is_some();
+                Action::Publish { over: replica.published().cloned(), rescue, is_key_unique }
+            });
+            let next = Replica { load: None, unsettled: replica.unsettled.filter(|_| !is_settled), ..replica.clone() };
+            writes.push(Write::new(state, next, action.into_iter().collect()));
+            self.observer.finished(name);
+        }
+        let refused = self.commit(writes).await?;
+        for (name, table) in rescues.into_iter().filter(|(name, _)| !refused.contains(name)) {
+            let message = format!("the rows that the reload removed or overwrote are saved in {table}");
+            self.raise(&Alert::new(AlertKind::Rescued, &name, message, "drop that table once nobody needs them"));
+        }
+        Ok(())
+    }
+
+    async fn stop_waiting(&mut self) -> Result<()> {
+        self.publish(|_| true, false).await?;
+        let mut writes = Vec::new();
+        for name in std::mem::take(&mut self.awaiting_capture) {
+            if !self.followers.contains_key(&name) {
+                let cause = Error::refused("its capture instance has no first LSN yet, so capture has not run for it")
+                    .remedy("start SQL Server Agent and the database's capture job");
+                writes.extend(self.blame(&name, cause)?);
+            }
+        }
+        self.commit(writes).await.map(drop)
+    }
+}
+
+/// Short enough for any target, and never used twice.
+fn rescue_table(target: &TableName, version: i64) -> TableName {
+    let stem = format!("{}_{}", target.schema, target.table).to_lowercase();
+    let stem: String = stem.char_indices().take_while(|&(at, _)| at < 28).map(|(_, c)| c).collect();
+    TableName::new(STATE_SCHEMA, format!("rescued_{stem}_{}_{version}", chrono::Utc::now().format("%Y%m%d")))
+}

@@ -1,0 +1,18 @@
+//! Keeping a target in step with a source. Nothing here knows a driver or writes SQL.
+
+mod continuity;
+mod dry_run;
+pub mod fold;
+mod frame;
+mod load;
+mod outcome;
+mod pass;
+pub mod plan;
+pub mod retry;
+pub mod selection;
+pub mod shape;
+
+pub use dry_run::{Intent, dry_run};
+pub use frame::read_changes;
+pub use outcome::{Observer, Outcome, Silent, TableOutcome};
+pub use pass::Pass;

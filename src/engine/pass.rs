@@ -1,0 +1,259 @@
+//! One pass: lock, read the positions, survey, plan, and bring every table up to the source's head.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{
+    outcome::{Observer, Outcome},
+    plan::{Plan, Step, Upkeep},
+    retry::Backoff,
+    selection,
+};
+use crate::{
+    config::Policy,
+    error::{Error, Kind, Result},
+    model::{Alert, AlertKind, Lsn, NamePattern, Replica, Survey, TableName, TableState},
+    source::{Reading, Source},
+    target::{Action, Inventory, Target, Write},
+};
+
+/// How long a scheduled run waits for the lock: only as long as a server takes to notice that its holder is dead.
+const BRIEF_WAIT: Duration = Duration::from_secs(1);
+/// How long a command that a person gave waits for its turn.
+const PATIENT_WAIT: Duration = Duration::from_secs(60);
+
+/// A table whose changes can be read from its position on.
+pub(super) struct Follower {
+    pub reading: Reading,
+    pub until: Option<Lsn>,
+}
+
+pub struct Pass<'a> {
+    pub(super) source: Arc<dyn Source>,
+    pub(super) target: &'a mut dyn Target,
+    pub(super) policy: &'a Policy,
+    pub(super) observer: &'a dyn Observer,
+    pub(super) inventory: Inventory,
+    pub(super) followers: BTreeMap<TableName, Follower>,
+    /// Tables that can go on as soon as capture has run again.
+    pub(super) awaiting_capture: BTreeSet<TableName>,
+    /// Tables that something was refused for. They are tried again by the next pass.
+    faults: BTreeMap<TableName, Alert>,
+    /// What the user asked to reload, until it has been matched against the tables.
+    reloads: Vec<NamePattern>,
+    pub(super) forced: BTreeSet<TableName>,
+    pub(super) backoff: Backoff,
+    pub outcome: Outcome,
+    /// The last survey.
+    pub survey: Survey,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(
+        source: Arc<dyn Source>,
+        target: &'a mut dyn Target,
+        policy: &'a Policy,
+        observer: &'a dyn Observer,
+    ) -> Self {
+        Self {
+            source,
+            target,
+            policy,
+            observer,
+            inventory: Inventory::default(),
+            followers: BTreeMap::new(),
+            awaiting_capture: BTreeSet::new(),
+            faults: BTreeMap::new(),
+            reloads: Vec::new(),
+            forced: BTreeSet::new(),
+            backoff: Backoff::default(),
+            outcome: Outcome::default(),
+            survey: Survey::default(),
+        }
+    }
+
+    pub fn reloading(self, reloads: Vec<NamePattern>) -> Self {
+        Self { reloads, ..self }
+    }
+
+    pub fn states(&self) -> impl Iterator<Item = &TableState> {
+        self.inventory.states.values()
+    }
+
+    /// The lock is still held afterwards.
+    pub async fn run(&mut self) -> Result<()> {
+        let result = loop {
+            let Err(error) = self.attempt().await else { break Ok(()) };
+            // Whether the last commit went through is unknown, so all is read again.
+            self.source.reset();
+            self.target.disconnect();
+            if let Err(error) = self.backoff.pause_after(error).await {
+                break Err(error.about_the_run());
+            }
+        };
+        for state in self.inventory.states.values().filter(|state| !state.dormant) {
+            let outcome = self.outcome.table(&state.name);
+            outcome.state = state.phase().into();
+            outcome.lsn = state.replica.as_ref().map(|replica| replica.position.lsn);
+        }
+        result
+    }
+
+    async fn attempt(&mut self) -> Result<()> {
+        self.target.lock(if self.reloads.is_empty() { BRIEF_WAIT } else { PATIENT_WAIT }).await?;
+        self.inventory = self.target.inventory().await?;
+        self.finish_loads_and_catch_up().await?;
+        let recovered = self.followers.keys().map(|name| &self.inventory.states[name]);
+        let recovered = recovered.filter(|state| state.hold.is_some() || state.dormant);
+        let writes =
+            recovered.filter_map(|state| Some(Write::new(state, state.replica.clone()?, Vec::new()))).collect();
+        self.commit(writes).await.map(drop)
+    }
+
+    pub(super) async fn take_survey(&mut self) -> Result<()> {
+        self.survey = selection::survey(&*self.source, &self.inventory, None).await?;
+        self.backoff.note_contact();
+        let selected = selection::select(self.policy, &self.survey, &self.inventory);
+        if !self.reloads.is_empty() {
+            self.forced = selection::pick(&self.reloads, selected.keys(), self.survey.case_sensitive)?;
+            self.reloads.clear();
+        }
+        let dropped = self.states().filter(|state| !state.dormant && !selected.contains_key(&state.name));
+        let farewell = |state| (selection::farewell(state, self.policy, &self.survey), Write::dormant(state));
+        let (alerts, writes): (Vec<_>, _) = dropped.map(farewell).unzip();
+        if selected.is_empty() && alerts.is_empty() {
+            return Err(Error::failed("no table that the config selects has CDC enabled and is visible to the login")
+                .remedy(
+                    "`wakeline init` writes the script that enables it, and `wakeline check` shows what is missing",
+                ));
+        }
+        alerts.iter().for_each(|alert| self.raise(alert));
+        self.commit(writes).await.map(drop)
+    }
+
+    /// Carries out the plans for the last survey, until each table either follows its changes or cannot.
+    pub(super) async fn prepare(&mut self) -> Result<()> {
+        loop {
+            self.followers.clear();
+            self.awaiting_capture.clear();
+            let mut writes = Vec::new();
+            let mut plans = selection::plan_all(self.policy, &self.survey, &self.inventory, &self.forced);
+            for (name, fault) in &self.faults {
+                plans.insert(name.clone(), Plan { step: Step::Hold(fault.clone()), alerts: Vec::new(), upkeep: None });
+            }
+            for (name, plan) in plans {
+                plan.alerts.iter().for_each(|alert| self.raise(alert));
+                if let Some(upkeep) = plan.upkeep {
+                    self.keep_up(&name, upkeep).await?;
+                }
+                writes.extend(self.take_step(name, plan.step));
+            }
+            let changed: Vec<_> =
+                writes.iter().filter(|it| it.state.hold.is_none()).map(|it| it.state.name.clone()).collect();
+            self.commit(writes).await?;
+            if changed.is_empty() {
+                return Ok(());
+            }
+            self.forced.retain(|name| !changed.contains(name));
+        }
+    }
+
+    fn take_step(&mut self, name: TableName, step: Step) -> Option<Write> {
+        let state = self.inventory.state(&name).into_owned();
+        match step {
+            Step::Change { replica, actions } => return Some(Write::new(&state, *replica, actions)),
+            Step::Hold(alert) => return self.hold(&state, alert),
+            Step::Follow { reading, until } => {
+                let cause = state.replica.and_then(|replica| replica.load?.cause);
+                cause.iter().for_each(|alert| self.raise(alert));
+                if until.is_some() {
+                    self.awaiting_capture.insert(name.clone());
+                }
+                self.followers.insert(name, Follower { reading, until });
+            }
+            Step::AwaitCapture => drop(self.awaiting_capture.insert(name)),
+            Step::Wait => {}
+        }
+        None
+    }
+
+    async fn keep_up(&mut self, name: &TableName, upkeep: Upkeep) -> Result<()> {
+        let is_refused_already = |alert: &Alert| alert.kind == AlertKind::UncapturedColumn && alert.is_about(name);
+        if self.outcome.alerts.iter().any(is_refused_already) {
+            return Ok(());
+        }
+        let result = match &upkeep {
+            Upkeep::AddInstance { like, columns } => self.source.add_instance(name, like, columns).await,
+            Upkeep::DropInstance(instance) => self.source.drop_instance(name, instance).await,
+        };
+        match result {
+            Err(error) if error.kind == Kind::Refused => self.raise(&Alert::new(
+                AlertKind::UncapturedColumn,
+                name,
+                format!("its capture instance could not be replaced: {}", error.message),
+                "manage_capture needs a login in db_owner, on the primary",
+            )),
+            Err(error) => return Err(error),
+            Ok(()) => {
+                self.awaiting_capture.insert(name.clone());
+                self.survey = selection::survey(&*self.source, &self.inventory, None).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn raise(&mut self, alert: &Alert) {
+        if self.outcome.add_alert(alert) {
+            self.observer.alert(alert);
+        }
+    }
+
+    /// The write that records a hold, unless it is on record or the warehouse has never heard of the table.
+    fn hold(&mut self, state: &TableState, alert: Alert) -> Option<Write> {
+        self.raise(&alert);
+        self.outcome.table(&state.name).state = "held".into();
+        let is_final = state.hold.as_ref().is_some_and(|hold| *hold == alert || hold.kind == AlertKind::Rewind);
+        (state.version > 0 && !is_final).then(|| Write::held(state, alert))
+    }
+
+    /// Holds a table for the rest of the pass if `error` is about that table alone. Any other error is passed on.
+    pub(super) fn blame(&mut self, name: &TableName, error: Error) -> Result<Option<Write>> {
+        if error.kind != Kind::Refused {
+            return Err(error);
+        }
+        let alert = Alert::held(name, error);
+        self.followers.remove(name);
+        self.faults.insert(name.clone(), alert.clone());
+        Ok(self.hold(&self.inventory.state(name).into_owned(), alert))
+    }
+
+    /// Commits the writes together, less those that the target refuses. Returns the tables that were refused.
+    pub(super) async fn commit(&mut self, mut writes: Vec<Write>) -> Result<Vec<TableName>> {
+        let mut refused = Vec::new();
+        if writes.is_empty() {
+            return Ok(refused);
+        }
+        while let Err(error) = self.target.commit(&mut writes).await {
+            let Some(name) = error.table.clone() else { return Err(error) };
+            writes.retain(|write| write.state.name != name);
+            writes.extend(self.blame(&name, error)?);
+            refused.push(name);
+        }
+        for Write { state, actions, .. } in writes {
+            if let (Some(replica), Some(Action::Publish { .. })) = (&state.replica, actions.last()) {
+                self.inventory.tables.insert(replica.layout.target.folded());
+            }
+            self.inventory.states.insert(state.name.clone(), state);
+        }
+        Ok(refused)
+    }
+
+    /// A follower's state and replica.
+    pub(super) fn followed(&self, name: &TableName) -> (&TableState, &Replica) {
+        let state = &self.inventory.states[name];
+        (state, state.replica.as_ref().expect("a follower has a replica"))
+    }
+}

@@ -1,0 +1,77 @@
+//! What an operator should hear of.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::TableName;
+use crate::error::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AlertKind {
+    /// Changes were removed before they were read.
+    Gap,
+    /// The source was restored or replaced.
+    Rewind,
+    Held,
+    Drift,
+    Unverified,
+    /// A table that was followed has lost its capture instance, or is gone.
+    Vanished,
+    Deselected,
+    SchemaChange,
+    UncapturedColumn,
+    ReplacedCharacter,
+    /// A reload has saved the rows that it replaced.
+    Rescued,
+    /// The source is behind the warehouse, as a lagging secondary can be.
+    SourceBehind,
+}
+
+impl AlertKind {
+    /// Whether a run that raises this ends with exit code 3.
+    pub fn needs_attention(self) -> bool {
+        matches!(self, Self::Gap | Self::Rewind | Self::Held | Self::Drift | Self::Unverified | Self::Vanished)
+    }
+}
+
+impl fmt::Display for AlertKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Alert {
+    pub kind: AlertKind,
+    /// As it is shown; `None` for an alert about the whole source or run.
+    pub table: Option<String>,
+    pub message: String,
+    pub remedy: String,
+}
+
+impl Alert {
+    pub fn new(kind: AlertKind, table: &TableName, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { kind, table: Some(table.to_string()), message: message.into(), remedy: remedy.into() }
+    }
+
+    pub fn is_about(&self, table: &TableName) -> bool {
+        self.table == Some(table.to_string())
+    }
+
+    pub fn held(table: &TableName, cause: Error) -> Self {
+        let remedy = cause.remedy.unwrap_or("remove the cause; the next run goes on where this table stopped".into());
+        Self::new(AlertKind::Held, table, cause.message, remedy)
+    }
+}
+
+impl fmt::Display for Alert {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: ", self.kind)?;
+        if let Some(table) = &self.table {
+            write!(f, "{table}: ")?;
+        }
+        write!(f, "{}\n  remedy: {}", self.message, self.remedy)
+    }
+}

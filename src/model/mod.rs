@@ -1,0 +1,23 @@
+//! The vocabulary that every other module shares. Nothing here does I/O.
+
+mod alert;
+pub mod canonical;
+pub mod change;
+mod keys;
+mod layout;
+mod lsn;
+mod name;
+pub mod render;
+mod state;
+mod survey;
+mod types;
+pub mod utf16;
+
+pub use alert::{Alert, AlertKind};
+pub use keys::KeyIndex;
+pub use layout::{Column, Field, Layout, Part, Storage};
+pub use lsn::{Commit, Lsn};
+pub use name::{NamePattern, TableName, bracket, literal};
+pub use state::{Capture, Load, Mark, Position, Progress, RangeBound, Replaces, Replica, TableState};
+pub use survey::{Identity, IndexColumn, Instance, Partition, SourceColumn, SourceTable, Survey, UniqueIndex};
+pub use types::{Length, SqlType, Text};

@@ -1,0 +1,135 @@
+//! What the warehouse remembers of each table. It commits with the rows, and is all that a run needs to resume.
+
+use std::sync::Arc;
+
+use chrono::NaiveDateTime;
+use serde::{Deserialize, Serialize};
+
+use super::{Alert, Commit, Identity, Layout, Lsn, Partition, TableName};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableState {
+    /// The name in the source.
+    pub name: TableName,
+    /// Raised by every write, so that a stale run changes nothing. 0 before the first.
+    pub version: i64,
+    pub hold: Option<Alert>,
+    /// No longer selected, and the operator has been told.
+    pub dormant: bool,
+    /// `None` until a load has begun.
+    pub replica: Option<Replica>,
+}
+
+impl TableState {
+    pub fn new(name: TableName) -> Self {
+        Self { name, version: 0, hold: None, dormant: false, replica: None }
+    }
+
+    /// One word for people. Only a `live` table is as of one commit with the others.
+    pub fn phase(&self) -> &'static str {
+        match &self.replica {
+            _ if self.dormant => "dormant",
+            _ if self.hold.is_some() => "held",
+            Some(Replica { load: None, unsettled: None, .. }) => "live",
+            Some(Replica { load: None, .. }) => "settling",
+            _ => "loading",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replica {
+    pub layout: Arc<Layout>,
+    pub capture: Capture,
+    pub position: Position,
+    pub load: Option<Load>,
+    /// When rows were last copied. They may be ahead of the position until capture has passed this mark.
+    pub unsettled: Option<Mark>,
+    /// Counts the loads, so that work begun for one is not taken for work on the next.
+    pub generation: u64,
+    pub partitions: Vec<Partition>,
+    pub changes_applied: u64,
+    /// How long its last changes took to read; the slowest tables start first.
+    pub read_millis: u64,
+}
+
+impl Replica {
+    /// The layout of the table that readers see, if there is one yet.
+    pub fn published(&self) -> Option<&Arc<Layout>> {
+        match self.load.as_ref().map(|load| &load.replaces) {
+            None | Some(Replaces::Live) => Some(&self.layout),
+            Some(Replaces::Stale(layout)) => Some(layout),
+            Some(Replaces::Nothing) => None,
+        }
+    }
+
+    /// Whether changes go to the table that readers see.
+    pub fn feeds_table(&self) -> bool {
+        self.load.as_ref().is_none_or(|load| load.replaces == Replaces::Live)
+    }
+}
+
+/// Where a table's changes come from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Capture {
+    pub table_id: i32,
+    pub instance: String,
+    pub instance_id: i32,
+    pub created: NaiveDateTime,
+    pub column_ids: Vec<i32>,
+}
+
+/// Every change up to and including `lsn` has been applied.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub lsn: Lsn,
+    /// The last commit at or before `lsn`. While the source knows it, no restore has taken back what was delivered.
+    pub anchor: Option<Commit>,
+    pub identity: Option<Identity>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Load {
+    pub replaces: Replaces,
+    pub progress: Progress,
+    pub rows: u64,
+    /// The warehouse may be the only copy of some rows: save those that the load removes or overwrites.
+    pub rescue: bool,
+    /// Raised by every run that works on the load, so that a crash cannot hush it up.
+    pub cause: Option<Alert>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Replaces {
+    Nothing,
+    /// A table that keeps receiving changes during the load.
+    Live,
+    /// A table that stands still, in this layout, until the load is published.
+    Stale(Arc<Layout>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    /// Every row up to this key is in the side table; none, if there is no key.
+    After(Option<RangeBound>),
+    Copied,
+}
+
+/// A key in a form that only the source interprets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RangeBound {
+    /// Names the order that the key is a place in.
+    pub order: String,
+    pub values: Vec<String>,
+}
+
+/// A moment on the source, of which one can later ask whether capture has passed it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    /// On the source's local clock.
+    pub time: NaiveDateTime,
+    /// The last finished log scan and its count of empty scans, if the login may see them.
+    pub scan: Option<(i32, i32)>,
+}

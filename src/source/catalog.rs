@@ -1,0 +1,254 @@
+//! The survey of a SQL Server database, in two to four round trips however many tables there are.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use chrono::NaiveDateTime;
+use serde::Deserialize;
+
+use crate::{
+    error::{Error, Kind, Result},
+    model::{
+        Capture, Commit, Identity, IndexColumn, Instance, Lsn, Partition, SourceColumn, SourceTable, SqlType, Survey,
+        TableName, UniqueIndex, literal,
+    },
+    tds::{Connection, Parameter},
+};
+
+/// Remembers between surveys what only DDL can change.
+#[derive(Default)]
+pub struct Catalog {
+    pub allows_snapshots: bool,
+    /// When each table with CDC was last altered, as of the reading of `shapes`.
+    modified: BTreeMap<i32, NaiveDateTime>,
+    shapes: HashMap<i32, (Vec<SourceColumn>, Vec<UniqueIndex>)>,
+    /// An instance's columns are fixed for its life.
+    captured: HashMap<(i32, NaiveDateTime), Vec<i32>>,
+}
+
+#[derive(Deserialize)]
+struct DatabaseRow {
+    cdc_enabled: bool,
+    snapshot_isolation_state: u8,
+    read_only: bool,
+    case_sensitive: bool,
+}
+
+#[derive(Deserialize)]
+struct RecoveryRow {
+    database_guid: Option<String>,
+    recovery_fork_guid: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct InstanceRow {
+    capture_instance: String,
+    object_id: i32,
+    source_object_id: i32,
+    start_lsn: Option<Lsn>,
+    supports_net_changes: bool,
+    role_name: Option<String>,
+    index_name: Option<String>,
+    filegroup_name: Option<String>,
+    create_date: NaiveDateTime,
+}
+
+#[derive(Deserialize)]
+struct TableRow {
+    id: i32,
+    schema: String,
+    table: String,
+    tracked: bool,
+    modified: NaiveDateTime,
+}
+
+#[derive(Deserialize)]
+struct PartitionRow {
+    table_id: i32,
+    id: i64,
+    rows: i64,
+    pages: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct ColumnRow {
+    table_id: i32,
+    id: i32,
+    name: String,
+    type_name: Option<String>,
+    max_length: i16,
+    precision: u8,
+    scale: u8,
+    collation_name: Option<String>,
+    is_nullable: bool,
+    is_computed: bool,
+    is_column_set: bool,
+}
+
+#[derive(Deserialize)]
+struct IndexRow {
+    table_id: i32,
+    index_id: i32,
+    name: String,
+    is_primary_key: bool,
+    key_ordinal: u8,
+    column_id: i32,
+    is_descending_key: bool,
+}
+
+#[derive(Deserialize)]
+struct CapturedRow {
+    column_id: i32,
+}
+
+impl Catalog {
+    pub async fn survey(
+        &mut self,
+        connection: &mut Connection,
+        commits: &[Commit],
+        known: &[&Capture],
+    ) -> Result<Survey> {
+        let mut results = connection.query(include_str!("../../sql/database.sql"), &[]).await?;
+        let database: DatabaseRow = results.row()?;
+        if !database.cdc_enabled {
+            return Err(Error::failed("source: Change Data Capture is not enabled on this database")
+                .remedy("have a sysadmin run EXEC sys.sp_cdc_enable_db; `wakeline init` writes the whole script"));
+        }
+        self.allows_snapshots = database.snapshot_isolation_state == 1;
+        let identity = (results.all_rows::<RecoveryRow>()?.pop())
+            .and_then(|row| Some(Identity { database: row.database_guid?, fork: row.recovery_fork_guid? }));
+
+        let (sql, parameters) = survey_statement(commits);
+        let mut results = connection.query(&sql, &parameters).await?;
+        let (head, oldest) = (results.rows()?.pop(), results.rows()?.pop());
+        let mut instances: Vec<InstanceRow> = results.rows()?;
+        instances.sort_by_key(|row| (row.create_date, row.start_lsn));
+        let tables: Vec<TableRow> = results.rows()?;
+        let partitions: Vec<PartitionRow> = results.rows()?;
+        let known_commits = results.all_rows()?.into_iter().collect();
+
+        self.refresh_shapes(connection, &tables).await?;
+        self.captured.extend(known.iter().map(|it| ((it.instance_id, it.created), it.column_ids.clone())));
+        self.refresh_captured(connection, &instances).await?;
+        Ok(Survey {
+            head,
+            oldest,
+            identity,
+            known_commits,
+            read_only: database.read_only,
+            case_sensitive: database.case_sensitive,
+            tables: self.assemble(tables, instances, partitions),
+        })
+    }
+
+    async fn refresh_shapes(&mut self, connection: &mut Connection, tables: &[TableRow]) -> Result<()> {
+        let modified = tables.iter().filter(|table| table.tracked).map(|table| (table.id, table.modified)).collect();
+        if self.modified == modified {
+            return Ok(());
+        }
+        let mut results = connection.query(include_str!("../../sql/columns.sql"), &[]).await?;
+        let (mut columns, mut indexes) = (results.rows::<ColumnRow>()?, results.rows::<IndexRow>()?);
+        columns.sort_by_key(|row| row.id);
+        indexes.sort_by_key(|row| (row.table_id, !row.is_primary_key, row.index_id, row.key_ordinal));
+        self.shapes.clear();
+        // A column set is only a view of the sparse columns.
+        for row in columns.into_iter().filter(|row| !row.is_column_set) {
+            self.shapes.entry(row.table_id).or_default().0.push(column(row));
+        }
+        for rows in indexes.chunk_by(|a, b| (a.table_id, a.index_id) == (b.table_id, b.index_id)) {
+            self.shapes.entry(rows[0].table_id).or_default().1.push(UniqueIndex {
+                name: rows[0].name.clone(),
+                primary: rows[0].is_primary_key,
+                clustered: rows[0].index_id == 1,
+                columns: rows
+                    .iter()
+                    .map(|row| IndexColumn { id: row.column_id, descending: row.is_descending_key })
+                    .collect(),
+            });
+        }
+        self.modified = modified;
+        Ok(())
+    }
+
+    async fn refresh_captured(&mut self, connection: &mut Connection, instances: &[InstanceRow]) -> Result<()> {
+        let unknown: Vec<_> =
+            instances.iter().filter(|row| !self.captured.contains_key(&(row.object_id, row.create_date))).collect();
+        if unknown.is_empty() {
+            return Ok(());
+        }
+        let call =
+            |row: &&InstanceRow| format!("EXEC sys.sp_cdc_get_captured_columns {};\n", literal(&row.capture_instance));
+        // The instances were listed a moment ago, so a refusal means that one has just been dropped.
+        let mut results =
+            (connection.query(&unknown.iter().map(call).collect::<String>(), &[]).await).map_err(|error| {
+                if error.kind == Kind::Refused { Error { kind: Kind::Passing, ..error } } else { error }
+            })?;
+        for row in unknown {
+            let ids = results.rows::<CapturedRow>()?.iter().map(|row| row.column_id).collect::<BTreeSet<_>>();
+            self.captured.insert((row.object_id, row.create_date), ids.into_iter().collect());
+        }
+        Ok(())
+    }
+
+    fn assemble(
+        &self,
+        tables: Vec<TableRow>,
+        instances: Vec<InstanceRow>,
+        mut partitions: Vec<PartitionRow>,
+    ) -> BTreeMap<TableName, SourceTable> {
+        let mut by_id: HashMap<_, _> = (tables.into_iter())
+            .map(|row| {
+                let (columns, indexes) = self.shapes.get(&row.id).cloned().unwrap_or_default();
+                let table =
+                    SourceTable { id: row.id, tracked: row.tracked, columns, indexes, ..SourceTable::default() };
+                (row.id, (TableName::new(row.schema, row.table), table))
+            })
+            .collect();
+        for row in instances {
+            let Some((_, table)) = by_id.get_mut(&row.source_object_id) else { continue };
+            table.instances.push(Instance {
+                column_ids: self.captured[&(row.object_id, row.create_date)].clone(),
+                name: row.capture_instance,
+                id: row.object_id,
+                created: row.create_date,
+                // Zeros are no LSN: a position compared with them would always look safe.
+                minimum: row.start_lsn.filter(|&lsn| lsn != Lsn::ZERO),
+                index: row.index_name,
+                role: row.role_name,
+                filegroup: row.filegroup_name,
+                net_changes: row.supports_net_changes,
+            });
+        }
+        partitions.sort_by_key(|row| row.id);
+        for row in partitions {
+            let Some((_, table)) = by_id.get_mut(&row.table_id) else { continue };
+            table.partitions.push(Partition { id: row.id, rows: row.rows.max(0).cast_unsigned() });
+            table.bytes += row.pages.unwrap_or(0) * 8192;
+        }
+        by_id.into_values().collect()
+    }
+}
+
+/// The fixed survey, and a look-up of each commit.
+fn survey_statement(commits: &[Commit]) -> (String, Vec<Parameter>) {
+    let lsns: BTreeSet<_> = commits.iter().map(|commit| commit.lsn).collect();
+    let mut sql = include_str!("../../sql/survey.sql").to_owned();
+    if !lsns.is_empty() {
+        let places: Vec<_> = (1..=lsns.len()).map(|place| format!("CONVERT(binary(10), @P{place})")).collect();
+        sql += "SELECT start_lsn AS lsn, tran_end_time AS [time] FROM cdc.lsn_time_mapping WHERE start_lsn IN ";
+        sql += &format!("({});", places.join(", "));
+    }
+    (sql, lsns.into_iter().map(Parameter::from).collect())
+}
+
+fn column(row: ColumnRow) -> SourceColumn {
+    let name = row.type_name.unwrap_or("a user-defined CLR type".into());
+    let sql_type =
+        SqlType::from_catalog(&name, row.max_length, row.precision, row.scale, row.collation_name.as_deref());
+    SourceColumn {
+        name: row.name,
+        id: row.id,
+        sql_type: sql_type.ok_or(name),
+        nullable: row.is_nullable,
+        computed: row.is_computed,
+    }
+}

@@ -1,0 +1,121 @@
+//! The [`Source`] that is SQL Server's Change Data Capture.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+
+use super::{Barrier, Range, Reading, Source, Substituted, barrier, catalog::Catalog, changes, ranges::Order, scripts};
+use crate::{
+    config::ServerSettings,
+    error::{Error, Result},
+    model::{Capture, Commit, Instance, Lsn, Mark, RangeBound, Survey, TableName},
+    spool::Sink,
+    tds::{Decoder, Parameter, Pool, Results},
+};
+
+pub struct SqlServerSource {
+    pool: Pool,
+    catalog: Mutex<Catalog>,
+    allows_snapshots: AtomicBool,
+}
+
+impl SqlServerSource {
+    pub fn new(settings: ServerSettings, connections: usize) -> Self {
+        Self { pool: Pool::new(settings, connections), catalog: Mutex::default(), allows_snapshots: false.into() }
+    }
+
+    pub(super) async fn query(&self, sql: &str, parameters: &[Parameter]) -> Result<Results> {
+        self.pool.lease().await?.connection()?.query(sql, parameters).await
+    }
+
+    async fn stream(
+        &self,
+        sql: &str,
+        parameters: &[Parameter],
+        mut decoder: Decoder,
+        sink: Sink<'_>,
+    ) -> Result<Substituted> {
+        self.pool.lease().await?.connection()?.stream(sql, parameters, &mut decoder, sink).await?;
+        Ok(decoder.substituted)
+    }
+
+    /// Where the database allows it, reading a user's table neither waits for writers nor holds them up.
+    fn isolated(&self, sql: &str) -> String {
+        if !self.allows_snapshots.load(Ordering::Relaxed) {
+            return sql.to_owned();
+        }
+        format!("SET TRANSACTION ISOLATION LEVEL SNAPSHOT; {sql} SET TRANSACTION ISOLATION LEVEL READ COMMITTED;")
+    }
+}
+
+#[async_trait]
+impl Source for SqlServerSource {
+    async fn survey(&self, commits: &[Commit], known: &[&Capture]) -> Result<Survey> {
+        let mut catalog = self.catalog.lock().await;
+        let mut lease = self.pool.lease().await?;
+        let survey = catalog.survey(lease.connection()?, commits, known).await.map_err(Error::about_the_run)?;
+        self.allows_snapshots.store(catalog.allows_snapshots, Ordering::Relaxed);
+        Ok(survey)
+    }
+
+    async fn frame_end(&self, after: Lsn, to: Lsn, limit: u64) -> Result<Option<Commit>> {
+        let parameters = [after.into(), to.into(), Parameter::Integer(limit as i64)];
+        Ok(self.query(changes::FRAME_END, &parameters).await?.rows()?.pop())
+    }
+
+    async fn moved(&self, instances: &[(&str, Lsn)], to: Lsn) -> Result<Vec<bool>> {
+        let mut moved = Vec::new();
+        for instances in instances.chunks(changes::PROBES_PER_CALL) {
+            let (sql, parameters) = changes::probe(instances, to);
+            let found: Vec<usize> = self.query(&sql, &parameters).await?.all_rows()?;
+            moved.extend((0..instances.len()).map(|index| found.contains(&index)));
+        }
+        Ok(moved)
+    }
+
+    async fn changes(&self, reading: &Reading, after: Lsn, to: Lsn, sink: Sink<'_>) -> Result<Substituted> {
+        let decoder = Decoder::for_changes(&reading.layout);
+        self.stream(&changes::select(reading), &[after.next().into(), to.into()], decoder, sink).await
+    }
+
+    async fn range(&self, reading: &Reading, start: Option<RangeBound>, rows: u64) -> Result<Option<Range>> {
+        let order = Order::of(reading);
+        if start.as_ref().is_some_and(|start| !order.has(start)) {
+            return Ok(None);
+        }
+        for shared in order.levels(start.as_ref()) {
+            let (sql, parameters) = order.find_end(start.as_ref(), shared, rows)?;
+            if let Some(found) = self.query(&self.isolated(&sql), &parameters).await?.rows()?.pop() {
+                return Ok(Some(Range { end: Some(order.bound(found)), start, shared }));
+            }
+        }
+        Ok(Some(Range { start, end: None, shared: 0 }))
+    }
+
+    async fn rows(&self, reading: &Reading, range: &Range, sink: Sink<'_>) -> Result<Substituted> {
+        let (sql, parameters) = Order::of(reading).select(range)?;
+        self.stream(&self.isolated(&sql), &parameters, Decoder::for_rows(&reading.layout), sink).await
+    }
+
+    async fn mark(&self) -> Result<Mark> {
+        Ok(barrier::progress(self).await?.mark())
+    }
+
+    async fn barriers(&self, marks: &[Mark]) -> Result<Vec<Barrier>> {
+        let progress = barrier::progress(self).await?;
+        Ok(marks.iter().map(|mark| progress.judge(mark)).collect())
+    }
+
+    async fn add_instance(&self, table: &TableName, current: &Instance, columns: &[String]) -> Result<()> {
+        self.query(&scripts::add_instance(table, current, columns), &[]).await.map(drop)
+    }
+
+    async fn drop_instance(&self, table: &TableName, instance: &str) -> Result<()> {
+        self.query(&scripts::drop_instance(table, instance), &[]).await.map(drop)
+    }
+
+    fn reset(&self) {
+        self.pool.reset();
+    }
+}

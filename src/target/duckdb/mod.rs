@@ -1,0 +1,267 @@
+//! A DuckDB file as the warehouse.
+//!
+//! The file admits one writer or any number of readers, so it is attached only while there is work to do in it.
+//! Runs keep each other out by a lock on a second file.
+
+mod dialect;
+
+use std::{
+    fs::{File, TryLockError},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use arrow::{array::RecordBatch, compute::cast};
+use async_trait::async_trait;
+use duckdb::{Config, Connection, types::ValueRef};
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::{
+    task::block_in_place,
+    time::{Instant, sleep},
+};
+
+use self::dialect::DuckSql;
+use super::sql::{Database, Dialect, Place, list};
+use crate::{
+    error::{Error, Kind, Result},
+    model::Layout,
+    spool::{Batches, Sink},
+};
+
+/// The name that the file is attached under. Its own could clash with that of a schema.
+const CATALOG: &str = "_wl_warehouse";
+const READER_PATIENCE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(50);
+/// What DuckDB may use before it spills to disk, for rows of ordinary size.
+const BASE_MEMORY: usize = 256 << 20;
+/// What cannot be spilled is met by doubling the limit, up to this.
+const MOST_MEMORY: usize = 16 << 30;
+
+pub struct DuckDb {
+    path: PathBuf,
+    memory: usize,
+    lock: Option<File>,
+    engine: Option<Engine>,
+}
+
+struct Engine {
+    connection: Connection,
+    /// Whether the file is attached, and if so whether for writing.
+    attached: Option<bool>,
+    _spill_folder: TempDir,
+}
+
+impl DuckDb {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, memory: BASE_MEMORY, lock: None, engine: None }
+    }
+
+    fn start(&self) -> Result<Engine> {
+        let spill_folder = tempfile::tempdir().map_err(arrow::error::ArrowError::from)?;
+        let open = || {
+            let config = (Config::default().enable_autoload_extension(false)?)
+                .with("memory_limit", format!("{}B", self.memory))?
+                .with("temp_directory", spill_folder.path().to_string_lossy())?
+                .with("preserve_insertion_order", "false")?
+                .with("arrow_lossless_conversion", "true")?;
+            Connection::open_in_memory_with_flags(config)
+        };
+        let connection = block_in_place(open).map_err(|error| Error::failed(format!("target: {error}")))?;
+        Ok(Engine { connection, attached: None, _spill_folder: spill_folder })
+    }
+
+    fn with<T>(&mut self, work: impl FnOnce(&Connection) -> duckdb::Result<T>) -> Result<T> {
+        let engine = self.engine.as_ref().ok_or_else(|| Error::passing("target: the warehouse is not open"))?;
+        block_in_place(|| work(&engine.connection)).map_err(|error| self.classify(&error))
+    }
+
+    fn classify(&mut self, error: &duckdb::Error) -> Error {
+        let text = error.to_string();
+        let message = format!("target: {}", text.lines().next().unwrap_or(""));
+        if text.contains("Could not set lock") || text.contains("used by another process") {
+            let message = message.split(" See also").next().unwrap_or(&message);
+            return Error::new(Kind::Locked, message).remedy("close the file in that program");
+        }
+        if (text.contains("Out of Memory")
+            || text.contains("failed to pin block")
+            || text.contains("could not allocate"))
+            && self.memory < MOST_MEMORY
+        {
+            self.memory *= 2;
+            return Error::passing(format!("target: DuckDB needs more memory, and gets {} MB", self.memory >> 20));
+        }
+        if ["IO Error", "FATAL", "INTERNAL", "Failed to commit"].iter().any(|kind| text.contains(kind)) {
+            return Error::failed(message)
+                .remedy(format!("check that {} can be written, and that its disk has room", self.path.display()));
+        }
+        let error = Error::refused(message);
+        match text.contains("Constraint Error") || text.contains("Dependency Error") || text.contains("depend") {
+            true => error.remedy("drop or loosen the constraint, index or column named; the table then catches up"),
+            false => error,
+        }
+    }
+
+    /// DuckDB holds a block of every column, and a few copies of a value, while it writes.
+    fn make_room(&mut self, columns: usize, batch_bytes: usize) -> Result<()> {
+        let needed = BASE_MEMORY / 2 + columns * (1 << 20) + batch_bytes * 4;
+        if needed > self.memory {
+            self.memory = needed;
+            self.with(|connection| connection.execute_batch(&format!("SET memory_limit = '{needed}B';")))?;
+        }
+        Ok(())
+    }
+
+    async fn attach(&mut self, to_write: bool) -> Result<()> {
+        let path = DuckSql.literal(&self.path.to_string_lossy());
+        let sql = format!(
+            "ATTACH {path} AS {CATALOG} (TYPE duckdb{}); USE {CATALOG};",
+            if to_write { "" } else { ", READ_ONLY" }
+        );
+        let deadline = Instant::now() + READER_PATIENCE;
+        loop {
+            match self.with(|connection| connection.execute_batch(&sql)) {
+                Err(error) if error.kind == Kind::Locked && Instant::now() < deadline => sleep(POLL).await,
+                result => return result.map_err(|error| Error { kind: Kind::Failed, ..error }),
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Database for DuckDb {
+    async fn connect(&mut self, to_write: bool) -> Result<Option<Arc<dyn Dialect>>> {
+        match self.engine.as_ref().and_then(|engine| engine.attached) {
+            Some(is_writable) if is_writable || !to_write => return Ok(Some(Arc::new(DuckSql))),
+            Some(_) => self.rest().await?,
+            None if !to_write && !self.path.exists() => return Ok(None),
+            None => {}
+        }
+        if self.engine.is_none() {
+            self.engine = Some(self.start()?);
+        }
+        self.attach(to_write).await?;
+        self.engine.iter_mut().for_each(|engine| engine.attached = Some(to_write));
+        Ok(Some(Arc::new(DuckSql)))
+    }
+
+    async fn lock(&mut self, name: &str, patience: Duration) -> Result<bool> {
+        let mut path = self.path.clone().into_os_string();
+        path.push(format!(".{name}.lock"));
+        let failed = |error| {
+            Error::failed(format!("target: cannot lock {}: {error}", self.path.display()))
+                .remedy("check that its folder exists and can be written")
+        };
+        let file = File::options().create(true).append(true).read(true).open(path).map_err(failed)?;
+        let deadline = Instant::now() + patience;
+        loop {
+            match file.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => sleep(POLL).await,
+                Err(TryLockError::WouldBlock) => return Ok(false),
+                Err(TryLockError::Error(error)) => return Err(failed(error)),
+            }
+        }
+        self.lock = Some(file);
+        Ok(true)
+    }
+
+    async fn unlock(&mut self, _name: &str) -> Result<()> {
+        self.lock = None;
+        Ok(())
+    }
+
+    async fn execute(&mut self, sql: &str) -> Result<u64> {
+        tracing::trace!("{sql}");
+        self.with(|connection| connection.execute(sql, [])).map(|rows| rows as u64)
+    }
+
+    async fn query(&mut self, sql: &str) -> Result<Vec<Value>> {
+        self.with(|connection| {
+            let mut statement = connection.prepare(sql)?;
+            let rows = statement.query_map([], |row| {
+                let cell = |(index, name)| Ok((name, json(row.get_ref(index)?)));
+                row.as_ref()
+                    .column_names()
+                    .into_iter()
+                    .enumerate()
+                    .map(cell)
+                    .collect::<duckdb::Result<_>>()
+                    .map(Value::Object)
+            });
+            rows?.collect()
+        })
+    }
+
+    async fn append(&mut self, place: &Place, layout: &Layout, batches: Batches<'_>) -> Result<()> {
+        let (catalog, schema, table) = match place {
+            Place::Scratch(id) => ("temp", "main", format!("wakeline_{id}")),
+            Place::Table(name) => (CATALOG, name.schema.as_str(), name.table.clone()),
+        };
+        let columns = layout.fields().len();
+        let mut batches = batches.peekable();
+        let size = |batch: &Result<RecordBatch>| batch.as_ref().map_or(0, crate::spool::size);
+        while let Some(first) = batches.peek() {
+            self.make_room(columns, size(first))?;
+            let room = size(first).max(BASE_MEMORY / 16);
+            self.with(|connection| {
+                let mut appender = connection.appender_to_catalog_and_db(&table, catalog, schema)?;
+                while let Some(Ok(batch)) = batches.next_if(|batch| batch.is_ok() && size(batch) <= room) {
+                    appender.append_record_batch(batch)?;
+                }
+                appender.flush()
+            })?;
+            batches.next_if(Result::is_err).transpose()?;
+        }
+        Ok(())
+    }
+
+    async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()> {
+        let schema = layout.schema();
+        self.make_room(schema.fields().len(), 0)?;
+        let column = |slot: super::sql::Slot| format!("CAST({} AS {})", DuckSql.quote(&slot.name), slot.sql_type);
+        let sql = format!(
+            "SELECT {} FROM {};",
+            list(DuckSql.stored(layout).into_iter().map(column)),
+            DuckSql.table(&layout.target)
+        );
+        let mut pass_on = |rows: arrow::array::StructArray| {
+            let arrays =
+                rows.columns().iter().zip(schema.fields()).map(|(array, field)| cast(array, field.data_type()));
+            sink(RecordBatch::try_new(schema.clone(), arrays.collect::<Result<_, _>>()?)?)
+        };
+        self.with(|connection| {
+            let mut statement = connection.prepare(&sql)?;
+            drop(statement.stream_arrow([])?);
+            while let Some(rows) = statement.step()? {
+                if let Err(error) = pass_on(rows) {
+                    return Ok(Err(error));
+                }
+            }
+            Ok(Ok(()))
+        })?
+    }
+
+    async fn rest(&mut self) -> Result<()> {
+        if self.engine.as_mut().and_then(|engine| engine.attached.take()).is_some() {
+            self.with(|connection| connection.execute_batch(&format!("USE memory; DETACH {CATALOG};")))?;
+        }
+        Ok(())
+    }
+
+    fn disconnect(&mut self) {
+        self.engine = None;
+        self.lock = None;
+    }
+}
+
+fn json(value: ValueRef<'_>) -> Value {
+    match value {
+        ValueRef::Boolean(flag) => flag.into(),
+        ValueRef::Int(number) => number.into(),
+        ValueRef::BigInt(number) => number.into(),
+        ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
+        _ => Value::Null,
+    }
+}

@@ -1,0 +1,176 @@
+//! Where rows go.
+
+mod duckdb;
+mod sql;
+mod sqlserver;
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
+
+use arrow::{array::RecordBatch, datatypes::SchemaRef};
+use async_trait::async_trait;
+
+use crate::{
+    config::{Config, TargetConfig},
+    error::Result,
+    model::{
+        Alert, Layout, Replica, TableName, TableState,
+        change::{self, Verdict},
+    },
+    spool::{Sink, Spool},
+};
+
+/// The schema of the warehouse that is ours.
+pub const STATE_SCHEMA: &str = "wakeline";
+
+/// Connects when it is first used, and again after [`Target::disconnect`].
+pub fn open(config: &Config) -> Box<dyn Target> {
+    let source = config.source.name.clone();
+    match &config.target {
+        TargetConfig::DuckDb { path } => Box::new(sql::SqlTarget::new(duckdb::DuckDb::new(path.clone()), source)),
+        TargetConfig::SqlServer { server, apply } => {
+            Box::new(sql::SqlTarget::new(sqlserver::SqlServer::new((**server).clone(), *apply), source))
+        }
+    }
+}
+
+/// A warehouse, as one source sees it.
+#[async_trait]
+pub trait Target: Send {
+    /// Keeps other runs for this source out, and creates the state if need be.
+    async fn lock(&mut self, patience: Duration) -> Result<()>;
+
+    async fn unlock(&mut self) -> Result<()>;
+
+    /// Needs no lock, and writes nothing.
+    async fn inventory(&mut self) -> Result<Inventory>;
+
+    /// Takes verdicts in, where nobody sees them, until the next [`Target::rest`].
+    async fn stage(&mut self, layout: &Layout, verdicts: Verdicts) -> Result<Staged>;
+
+    /// Carries out all of the writes or none. It fails if any table's version is not the one before that of its
+    /// write. If the error names a table, nothing has changed; after any other, the outcome is unknown.
+    async fn commit(&mut self, writes: &mut [Write]) -> Result<()>;
+
+    /// Every row of a table.
+    async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()>;
+
+    /// Drops what is staged, and lets readers in where they would be kept out.
+    async fn rest(&mut self) -> Result<()>;
+
+    /// Drops the connection, and with it the lock and all that is not committed.
+    fn disconnect(&mut self);
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Inventory {
+    pub states: BTreeMap<TableName, TableState>,
+    /// Every table and view in the warehouse, whoever made it, in lower case.
+    pub tables: BTreeSet<TableName>,
+}
+
+impl Inventory {
+    pub fn has(&self, table: &TableName) -> bool {
+        self.tables.contains(&table.folded())
+    }
+
+    pub fn state(&self, name: &TableName) -> Cow<'_, TableState> {
+        self.states.get(name).map_or_else(|| Cow::Owned(TableState::new(name.clone())), Cow::Borrowed)
+    }
+}
+
+/// Batches of [`change::verdict_schema`]. A key that is both deleted and upserted is deleted first.
+pub struct Verdicts {
+    pub rows: Spool,
+    pub deletes: u64,
+}
+
+impl Verdicts {
+    pub fn new(schema: SchemaRef) -> Self {
+        Self { rows: Spool::new(schema), deletes: 0 }
+    }
+
+    pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        self.deletes +=
+            change::verdicts(&batch).values().iter().filter(|&&it| it == Verdict::Delete as u8).count() as u64;
+        self.rows.push(batch)
+    }
+
+    pub fn staged_as(&self, id: usize) -> Staged {
+        Staged { id, deletes: self.deletes, upserts: self.rows.rows() as u64 - self.deletes }
+    }
+}
+
+/// Verdicts that wait in the target.
+#[derive(Clone, Copy, Debug)]
+pub struct Staged {
+    pub id: usize,
+    pub deletes: u64,
+    pub upserts: u64,
+}
+
+pub enum Action {
+    /// Alters the table from this layout to the state's.
+    Reshape(Arc<Layout>),
+    /// Empties the side tables for a new load.
+    StartLoad,
+    /// Adds rows to the load's copy.
+    Copy(Box<Spool>),
+    /// Applies verdicts to the table.
+    Apply(Staged),
+    /// Folds verdicts into those kept for the load.
+    Keep(Staged),
+    /// Replays the kept verdicts over the copy, and makes the table equal to the result.
+    Publish {
+        /// The layout of the table, if it exists.
+        over: Option<Arc<Layout>>,
+        /// Where to save the rows that are removed or overwritten.
+        rescue: Option<TableName>,
+        is_key_unique: bool,
+    },
+}
+
+impl fmt::Debug for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Reshape(_) => "altering the table",
+            Self::StartLoad => "starting the load",
+            Self::Copy(_) => "loading",
+            Self::Apply(_) | Self::Keep(_) => "applying changes",
+            Self::Publish { .. } => "publishing the load",
+        })
+    }
+}
+
+/// A table's next state, and what commits with it.
+pub struct Write {
+    pub state: TableState,
+    pub has_new_layout: bool,
+    pub actions: Vec<Action>,
+}
+
+impl Write {
+    pub fn new(old: &TableState, replica: Replica, actions: Vec<Action>) -> Self {
+        let has_new_layout = old.replica.as_ref().is_none_or(|old| old.layout != replica.layout);
+        let state =
+            TableState { version: old.version + 1, replica: Some(replica), ..TableState::new(old.name.clone()) };
+        Self { state, has_new_layout, actions }
+    }
+
+    pub fn held(old: &TableState, hold: Alert) -> Self {
+        Self::of_state(TableState { hold: Some(hold), dormant: false, ..old.clone() })
+    }
+
+    pub fn dormant(old: &TableState) -> Self {
+        Self::of_state(TableState { dormant: true, ..old.clone() })
+    }
+
+    fn of_state(state: TableState) -> Self {
+        Self { state: TableState { version: state.version + 1, ..state }, has_new_layout: false, actions: Vec::new() }
+    }
+}

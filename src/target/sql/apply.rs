@@ -1,0 +1,145 @@
+//! The statements that apply verdicts and carry out loads.
+
+use super::{
+    Place,
+    dialect::{Dialect, Slot, Upsert, assignments, create_staging, list},
+    digest,
+};
+use crate::{
+    model::{
+        Layout, TableName,
+        change::{VERDICT, Verdict},
+    },
+    target::Staged,
+};
+
+const DELETE: u8 = Verdict::Delete as u8;
+const UPSERT: u8 = Verdict::Upsert as u8;
+const UPDATE_IF_PRESENT: u8 = Verdict::UpdateIfPresent as u8;
+
+pub struct Statements<'a> {
+    pub dialect: &'a dyn Dialect,
+    pub layout: &'a Layout,
+    /// The rows that a load has copied.
+    copy: TableName,
+    /// One verdict for each key that has changed since the load began.
+    kept: TableName,
+}
+
+impl<'a> Statements<'a> {
+    pub fn new(dialect: &'a dyn Dialect, layout: &'a Layout, source: &str, name: &TableName) -> Self {
+        let id = digest(&[source, &name.schema, &name.table]);
+        let side = |purpose| TableName::new(dialect.side_schema(layout), format!("_wl_{purpose}_{id}"));
+        Self { dialect, layout, copy: side("copy"), kept: side("kept") }
+    }
+
+    fn table(&self) -> String {
+        self.dialect.table(&self.layout.target)
+    }
+
+    fn is_value(&self, slot: &Slot) -> bool {
+        !self.layout.key.contains(&slot.column)
+    }
+
+    pub fn copy_place(&self) -> Place {
+        Place::Table(self.copy.clone())
+    }
+
+    pub fn delete(&self, staged: &Staged) -> Option<String> {
+        let (rows, same_key) = (self.dialect.scratch(staged.id), self.dialect.same_key(self.layout));
+        let condition = format!("EXISTS (SELECT 1 FROM {rows} AS s WHERE s.{VERDICT} = {DELETE} AND {same_key})");
+        (staged.deletes > 0).then(|| self.dialect.delete(&self.table(), &condition))
+    }
+
+    pub fn upsert(&self, staged: &Staged) -> Vec<String> {
+        if staged.upserts == 0 {
+            return Vec::new();
+        }
+        let source = format!("(SELECT * FROM {} WHERE {VERDICT} <> {DELETE})", self.dialect.scratch(staged.id));
+        self.write_table(&source, None, Some(format!("s.{VERDICT} = {UPSERT}")))
+    }
+
+    /// Makes the table's rows those of the copy. Rows that are right already are not touched.
+    pub fn overwrite(&self) -> Vec<String> {
+        self.write_table(&self.dialect.table(&self.copy), Some(self.dialect.differs(self.layout)), None)
+    }
+
+    fn write_table(&self, source: &str, update_if: Option<String>, insert_if: Option<String>) -> Vec<String> {
+        let slots = self.dialect.stored(self.layout);
+        let (update, insert) = (assignments(slots.iter().filter(|slot| self.is_value(slot))), assignments(&slots));
+        let (table, on) = (&self.table(), &self.dialect.same_key(self.layout));
+        Upsert { table, source, on, update, update_if, insert, insert_if }.statements(self.dialect)
+    }
+
+    pub fn remove_absent(&self) -> String {
+        self.dialect.delete(&self.table(), &self.not_in_copy(""))
+    }
+
+    fn not_in_copy(&self, and: &str) -> String {
+        let (copy, same_key) = (self.dialect.table(&self.copy), self.dialect.same_key(self.layout));
+        format!("NOT EXISTS (SELECT 1 FROM {copy} AS s WHERE {same_key}{and})")
+    }
+
+    /// Saves the rows that publishing will remove or overwrite: all of them, if the layout changes too.
+    pub fn rescue(&self, old: &Layout, into: &TableName) -> String {
+        let is_comparable = self.dialect.stored(old) == self.dialect.stored(self.layout) && old.key == self.layout.key;
+        let unchanged = format!(" AND NOT ({})", self.dialect.differs(self.layout));
+        let condition = if is_comparable { self.not_in_copy(&unchanged) } else { "1 = 1".into() };
+        self.dialect.save_rows(into, &self.table(), &condition)
+    }
+
+    pub fn start_load(&self) -> Vec<String> {
+        let create = |table: &TableName, has_verdict| {
+            create_staging(self.dialect, &Place::Table(table.clone()), self.layout, has_verdict)
+        };
+        let mut statements = vec![self.dialect.create_schema(&self.layout.target.schema)];
+        statements.extend(self.drop_side_tables());
+        statements.extend([create(&self.copy, false), create(&self.kept, true)]);
+        statements
+    }
+
+    pub fn drop_side_tables(&self) -> [String; 2] {
+        [&self.copy, &self.kept].map(|table| self.dialect.drop_if_exists(table))
+    }
+
+    /// A later verdict replaces an earlier one, except that "update if present" leaves existence as it was decided.
+    pub fn keep(&self, staged: &Staged) -> Vec<String> {
+        let slots = self.dialect.staged(self.layout);
+        let mut update = assignments(slots.iter().filter(|slot| self.is_value(slot)));
+        update.push((
+            VERDICT.into(),
+            format!("CASE WHEN s.{VERDICT} = {UPDATE_IF_PRESENT} THEN t.{VERDICT} ELSE s.{VERDICT} END"),
+        ));
+        let mut insert = assignments(&slots);
+        insert.push((VERDICT.into(), format!("s.{VERDICT}")));
+        let (table, source) = (&self.dialect.table(&self.kept), &self.dialect.scratch(staged.id));
+        let on = &self.dialect.same_staged_key(self.layout);
+        Upsert { table, source, on, update, update_if: None, insert, insert_if: None }.statements(self.dialect)
+    }
+
+    /// Takes every changed key out of the copy, however often it was read, and puts back those that exist.
+    pub fn replay(&self) -> Vec<String> {
+        let (copy, kept) = (self.dialect.table(&self.copy), self.dialect.table(&self.kept));
+        let same_key = self.dialect.same_staged_key(self.layout);
+        let names = list(self.dialect.staged(self.layout).iter().map(|slot| self.dialect.quote(&slot.name)));
+        let is_present = format!("{same_key} AND t.{VERDICT} = {UPDATE_IF_PRESENT}");
+        vec![
+            self.dialect.update(&kept, &format!("{VERDICT} = {UPSERT}"), &copy, &is_present),
+            self.dialect.delete(&copy, &format!("EXISTS (SELECT 1 FROM {kept} AS s WHERE {same_key})")),
+            format!("INSERT INTO {copy} ({names}) SELECT {names} FROM {kept} WHERE {VERDICT} = {UPSERT};"),
+        ]
+    }
+
+    pub fn find_duplicate(&self) -> String {
+        let slots = self.dialect.staged(self.layout);
+        let key = list(slots.iter().filter(|slot| !self.is_value(slot)).map(|slot| self.dialect.quote(&slot.name)));
+        self.dialect.first_row(&format!(
+            "1 AS found FROM {} GROUP BY {key} HAVING COUNT(*) > 1",
+            self.dialect.table(&self.copy)
+        ))
+    }
+
+    pub fn promote(&self) -> Vec<String> {
+        self.dialect.promote(&self.copy, self.layout).into_iter().chain(self.drop_side_tables()).collect()
+    }
+}

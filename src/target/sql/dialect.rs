@@ -1,0 +1,155 @@
+//! What differs between SQL warehouses, as pure functions that write SQL.
+//!
+//! In every statement the table that is changed is `t`, and the rows that are applied to it are `s`.
+
+use super::Place;
+use crate::model::{Layout, TableName, change::VERDICT};
+
+/// A column of a table in the warehouse.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Slot {
+    pub name: String,
+    pub sql_type: String,
+    /// The column of the layout that it holds all or part of.
+    pub column: usize,
+    /// Its value, from a staged row `s`.
+    pub value: String,
+}
+
+pub trait Dialect: Send + Sync {
+    fn quote(&self, name: &str) -> String;
+
+    fn literal(&self, text: &str) -> String;
+
+    /// The columns of the tables that batches are appended to.
+    fn staged(&self, layout: &Layout) -> Vec<Slot>;
+
+    /// The columns of the table that users read.
+    fn stored(&self, layout: &Layout) -> Vec<Slot>;
+
+    /// Whether a stored row `t` has the key of a staged row `s`, byte for byte.
+    fn same_key(&self, layout: &Layout) -> String;
+
+    /// Likewise, for two staged rows.
+    fn same_staged_key(&self, layout: &Layout) -> String;
+
+    /// Whether a stored row `t` differs at all from a staged row `s`. Never NULL.
+    fn differs(&self, layout: &Layout) -> String;
+
+    fn uses_merge(&self) -> bool;
+
+    /// The type of a verdict.
+    fn byte_type(&self) -> &'static str;
+
+    fn scratch(&self, id: usize) -> String;
+
+    /// `CREATE TABLE` for a scratch table.
+    fn create_scratch(&self) -> &'static str;
+
+    /// Where a table's load keeps its side tables.
+    fn side_schema<'a>(&self, layout: &'a Layout) -> &'a str;
+
+    /// Lists every table and view, as `CatalogRow` reads it.
+    fn catalog(&self) -> &'static str;
+
+    /// Does nothing if there is no transaction.
+    fn rollback(&self) -> &'static str;
+
+    fn create_schema(&self, schema: &str) -> String;
+
+    fn create_table(&self, layout: &Layout) -> String;
+
+    fn drop_if_exists(&self, table: &TableName) -> String;
+
+    /// Turns a table of staged rows into the layout's table, which does not exist yet.
+    fn promote(&self, copy: &TableName, layout: &Layout) -> Vec<String>;
+
+    fn delete(&self, table: &str, condition: &str) -> String;
+
+    fn update(&self, table: &str, assignments: &str, source: &str, condition: &str) -> String;
+
+    /// Copies the rows `t` of a table that meet a condition into a new table.
+    fn save_rows(&self, into: &TableName, table: &str, condition: &str) -> String;
+
+    /// Limits a query that starts after `SELECT` to one row.
+    fn first_row(&self, query: &str) -> String;
+
+    fn add_column(&self, table: &TableName, slot: &Slot) -> String;
+
+    fn alter_column(&self, table: &TableName, slot: &Slot) -> String;
+
+    fn rename_column(&self, table: &TableName, old: &str, new: &str) -> String;
+
+    fn drop_key(&self, layout: &Layout) -> Vec<String>;
+
+    fn add_key(&self, layout: &Layout) -> Vec<String>;
+
+    fn table(&self, name: &TableName) -> String {
+        format!("{}.{}", self.quote(&name.schema), self.quote(&name.table))
+    }
+
+    fn place(&self, place: &Place) -> String {
+        match place {
+            Place::Scratch(id) => self.scratch(*id),
+            Place::Table(name) => self.table(name),
+        }
+    }
+}
+
+pub fn create_staging(dialect: &dyn Dialect, place: &Place, layout: &Layout, has_verdict: bool) -> String {
+    let columns = dialect.staged(layout).into_iter().map(|slot| (dialect.quote(&slot.name), slot.sql_type));
+    let verdict = has_verdict.then(|| (VERDICT.to_owned(), dialect.byte_type().to_owned()));
+    let columns: Vec<_> = columns.chain(verdict).map(|(name, sql_type)| format!("{name} {sql_type} NULL")).collect();
+    let create = if matches!(place, Place::Scratch(_)) { dialect.create_scratch() } else { "CREATE TABLE" };
+    format!("{create} {} ({});", dialect.place(place), columns.join(", "))
+}
+
+/// Updates the rows that match, and inserts those that do not.
+pub struct Upsert<'a> {
+    pub table: &'a str,
+    pub source: &'a str,
+    pub on: &'a str,
+    /// Names and values.
+    pub update: Vec<(String, String)>,
+    pub update_if: Option<String>,
+    pub insert: Vec<(String, String)>,
+    pub insert_if: Option<String>,
+}
+
+impl Upsert<'_> {
+    pub fn statements(&self, dialect: &dyn Dialect) -> Vec<String> {
+        let Self { table, source, on, .. } = self;
+        let and = |condition: &Option<String>| condition.as_ref().map_or(String::new(), |it| format!(" AND {it}"));
+        let (update_if, insert_if) = (and(&self.update_if), and(&self.insert_if));
+        let assignments = list(self.update.iter().map(|(name, value)| format!("{} = {value}", dialect.quote(name))));
+        let names = list(self.insert.iter().map(|(name, _)| dialect.quote(name)));
+        let values = list(self.insert.iter().map(|(_, value)| value.clone()));
+        let has_update = !self.update.is_empty();
+        if dialect.uses_merge() {
+            let update = if has_update {
+                format!(" WHEN MATCHED{update_if} THEN UPDATE SET {assignments}")
+            } else {
+                String::new()
+            };
+            return vec![format!(
+                "MERGE INTO {table} AS t USING {source} AS s ON {on}{update} \
+                 WHEN NOT MATCHED{insert_if} THEN INSERT ({names}) VALUES ({values});"
+            )];
+        }
+        let update = has_update.then(|| dialect.update(table, &assignments, source, &format!("{on}{update_if}")));
+        let insert = format!(
+            "INSERT INTO {table} ({names}) SELECT {values} FROM {source} AS s \
+             WHERE NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {on}){insert_if};"
+        );
+        update.into_iter().chain([insert]).collect()
+    }
+}
+
+pub fn list(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+/// The names and values of some slots.
+pub fn assignments<'a>(slots: impl IntoIterator<Item = &'a Slot>) -> Vec<(String, String)> {
+    slots.into_iter().map(|slot| (slot.name.clone(), slot.value.clone())).collect()
+}

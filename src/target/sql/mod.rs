@@ -1,0 +1,292 @@
+//! All that SQL warehouses have in common, written once over a [`Database`] and its [`Dialect`].
+
+mod apply;
+mod dialect;
+mod order;
+mod reshape;
+mod state;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+pub use dialect::{Dialect, Slot, list};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use self::apply::Statements;
+use super::{Action, Inventory, STATE_SCHEMA, Staged, Target, Verdicts, Write};
+use crate::{
+    error::{Error, Kind, Result},
+    model::{Layout, TableName},
+    spool::{Batches, Sink},
+};
+
+/// Where batches can be appended: a table with the dialect's staged columns.
+#[derive(Clone, Debug)]
+pub enum Place {
+    /// Private to the connection.
+    Scratch(usize),
+    Table(TableName),
+}
+
+/// A connection to a SQL warehouse.
+#[async_trait]
+pub trait Database: Send {
+    /// Connects, unless it is connected. Returns `None` if there is nothing to read yet.
+    async fn connect(&mut self, to_write: bool) -> Result<Option<Arc<dyn Dialect>>>;
+
+    /// Returns whether the lock was granted.
+    async fn lock(&mut self, name: &str, patience: Duration) -> Result<bool>;
+
+    async fn unlock(&mut self, name: &str) -> Result<()>;
+
+    /// Runs one statement, and returns how many rows it changed.
+    async fn execute(&mut self, sql: &str) -> Result<u64>;
+
+    /// A small result, as an object for each row.
+    async fn query(&mut self, sql: &str) -> Result<Vec<Value>>;
+
+    async fn append(&mut self, place: &Place, layout: &Layout, batches: Batches<'_>) -> Result<()>;
+
+    async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()>;
+
+    /// Lets readers in, where a connection keeps them out.
+    async fn rest(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn disconnect(&mut self);
+}
+
+pub struct SqlTarget<D> {
+    database: D,
+    source: String,
+    /// How many scratch tables exist.
+    scratch_tables: usize,
+    /// Pairs of a table and one that it has a foreign key to, in lower case.
+    references: Vec<(TableName, TableName)>,
+    /// Read while taking the lock, and not yet handed out.
+    fresh_catalog: Option<Vec<CatalogRow>>,
+}
+
+/// A table or view, once for each table that it has a foreign key to.
+#[derive(Deserialize)]
+struct CatalogRow {
+    table_schema: String,
+    table_name: String,
+    parent_schema: Option<String>,
+    parent_name: Option<String>,
+}
+
+impl CatalogRow {
+    fn table(&self) -> TableName {
+        TableName::new(&self.table_schema, &self.table_name).folded()
+    }
+}
+
+/// Sixteen hex digits that stand for some names, wherever those may be too long or too odd.
+pub fn digest(names: &[&str]) -> String {
+    hex::encode(&Sha256::digest(names.join("\0"))[..8])
+}
+
+impl<D: Database> SqlTarget<D> {
+    pub fn new(database: D, source: String) -> Self {
+        Self { database, source, scratch_tables: 0, references: Vec::new(), fresh_catalog: None }
+    }
+
+    async fn writer(&mut self) -> Result<Arc<dyn Dialect>> {
+        self.database.connect(true).await?.ok_or_else(|| Error::failed("the warehouse could not be created"))
+    }
+
+    async fn query<T: DeserializeOwned>(&mut self, sql: &str) -> Result<Vec<T>> {
+        let rows = self.database.query(sql).await?;
+        serde_json::from_value(rows.into())
+            .map_err(|error| Error::failed(format!("target: unexpected answer: {error}")))
+    }
+
+    async fn execute_all(
+        &mut self,
+        statements: impl IntoIterator<Item = String, IntoIter: Send> + Send,
+    ) -> Result<u64> {
+        let mut rows = 0;
+        for sql in statements {
+            rows += self.database.execute(&sql).await?;
+        }
+        Ok(rows)
+    }
+
+    async fn fill_scratch(&mut self, layout: &Layout, has_verdict: bool, batches: Batches<'_>) -> Result<usize> {
+        let dialect = &*self.writer().await?;
+        let place = Place::Scratch(self.scratch_tables);
+        self.database.execute(&dialect::create_staging(dialect, &place, layout, has_verdict)).await?;
+        self.scratch_tables += 1;
+        self.database.append(&place, layout, batches).await?;
+        Ok(self.scratch_tables - 1)
+    }
+
+    /// Drops the scratch tables from `first` on.
+    async fn drop_scratch(&mut self, first: usize) -> Result<()> {
+        if self.scratch_tables > first {
+            let dialect = &*self.writer().await?;
+            let drops: String =
+                (first..self.scratch_tables).map(|id| format!("DROP TABLE {};", dialect.scratch(id))).collect();
+            self.scratch_tables = first;
+            self.database.execute(&drops).await?;
+        }
+        Ok(())
+    }
+
+    async fn write_all(&mut self, writes: &mut [Write], states: usize) -> Result<()> {
+        let dialect = &*self.writer().await?;
+        self.database.execute("BEGIN TRANSACTION;").await?;
+        // First, so that a stale run waits here for the newer one, and then fails.
+        if self.execute_all(state::save(dialect, states)).await? != writes.len() as u64 {
+            return Err(Error::new(
+                Kind::Locked,
+                "another run has moved the warehouse on, so this one wrote nothing more",
+            ));
+        }
+        let mut late_deletes = Vec::new();
+        for (index, is_referenced) in order::parents_first(writes, &self.references) {
+            let Write { state, actions, .. } = &mut writes[index];
+            let Some(replica) = &state.replica else { continue };
+            let statements = Statements::new(dialect, &replica.layout, &self.source, &state.name);
+            for action in actions {
+                let mut late = is_referenced.then(Vec::new);
+                let context = format!("{action:?}");
+                let blame = |error: Error| error.during(&context).in_table(&state.name);
+                self.act(&statements, action, state.version, &mut late).await.map_err(blame)?;
+                late_deletes.extend(late.map(|sql| (state.name.clone(), sql)));
+            }
+        }
+        for (name, statements) in late_deletes.into_iter().rev() {
+            self.execute_all(statements).await.map_err(|error| error.during("deleting").in_table(&name))?;
+        }
+        self.database.execute("COMMIT;").await.map(drop)
+    }
+
+    /// Given a `late` list, deletes go there: other tables' rows may refer to the rows until those have changed too.
+    async fn act(
+        &mut self,
+        sql: &Statements<'_>,
+        action: &mut Action,
+        version: i64,
+        late: &mut Option<Vec<String>>,
+    ) -> Result<()> {
+        let mut defer = |delete: Option<String>| match late {
+            Some(late) => {
+                late.extend(delete);
+                None
+            }
+            None => delete,
+        };
+        let statements: Vec<_> = match action {
+            Action::Reshape(old) => reshape::statements(sql.dialect, old, sql.layout, version),
+            Action::StartLoad => sql.start_load(),
+            Action::Copy(rows) => return self.database.append(&sql.copy_place(), sql.layout, rows.read()?).await,
+            Action::Apply(staged) => defer(sql.delete(staged)).into_iter().chain(sql.upsert(staged)).collect(),
+            Action::Keep(staged) => sql.keep(staged),
+            Action::Publish { over, rescue, is_key_unique } => {
+                self.execute_all(sql.replay()).await?;
+                if !*is_key_unique && !self.database.query(&sql.find_duplicate()).await?.is_empty() {
+                    return Err(Error::refused("several rows have the same key")
+                        .remedy("set `key` for this table to columns that are unique and never NULL"));
+                }
+                match over {
+                    None => sql.promote(),
+                    Some(old) => {
+                        let rescue = rescue.as_ref().map(|table| sql.rescue(old, table));
+                        let reshape = reshape::statements(sql.dialect, old, sql.layout, version);
+                        self.execute_all(rescue.into_iter().chain(reshape).chain(defer(Some(sql.remove_absent()))))
+                            .await?;
+                        self.execute_all(sql.overwrite()).await?;
+                        sql.drop_side_tables().into_iter().filter_map(|drop| defer(Some(drop))).collect()
+                    }
+                }
+            }
+        };
+        self.execute_all(statements).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl<D: Database> Target for SqlTarget<D> {
+    async fn lock(&mut self, patience: Duration) -> Result<()> {
+        if !self.database.lock(&digest(&[&self.source]), patience).await.map_err(Error::about_the_run)? {
+            return Err(Error::new(
+                Kind::Locked,
+                format!("another run holds the warehouse's lock for {}", self.source),
+            )
+            .remedy("nothing, if it is still at work; this run has changed nothing"));
+        }
+        self.create_state().await.map_err(|error| error.during("preparing the schema wakeline").about_the_run())
+    }
+
+    async fn unlock(&mut self) -> Result<()> {
+        self.rest().await?;
+        self.database.unlock(&digest(&[&self.source])).await
+    }
+
+    async fn inventory(&mut self) -> Result<Inventory> {
+        let Some(dialect) = self.database.connect(false).await? else { return Ok(Inventory::default()) };
+        let catalog = match self.fresh_catalog.take() {
+            Some(catalog) => catalog,
+            None => self.read_catalog(&*dialect).await?,
+        };
+        let reference = |row: &CatalogRow| {
+            Some((row.table(), TableName::new(row.parent_schema.as_ref()?, row.parent_name.as_ref()?).folded()))
+        };
+        self.references = catalog.iter().filter_map(reference).collect();
+        let mut inventory =
+            Inventory { tables: catalog.iter().map(CatalogRow::table).collect(), ..Inventory::default() };
+        if inventory.has(&TableName::new(STATE_SCHEMA, state::TABLES)) {
+            inventory.states = self.read_states(&*dialect).await?;
+        }
+        Ok(inventory)
+    }
+
+    async fn stage(&mut self, layout: &Layout, verdicts: Verdicts) -> Result<Staged> {
+        let staged = verdicts.staged_as(self.scratch_tables);
+        self.fill_scratch(layout, true, verdicts.rows.into_batches()?).await?;
+        Ok(staged)
+    }
+
+    async fn commit(&mut self, writes: &mut [Write]) -> Result<()> {
+        if writes.is_empty() {
+            return Ok(());
+        }
+        let (layout, rows) = state::rows(&self.source, writes)?;
+        let states = self.fill_scratch(&layout, false, Box::new([Ok(rows)].into_iter())).await?;
+        let result = self.write_all(writes, states).await;
+        match &result {
+            Err(error) if error.kind != Kind::Refused => return result.map_err(|error| Error { table: None, ..error }),
+            Err(_) => {
+                // If this fails the connection is lost, and the next call says so.
+                let rollback = self.writer().await.map(|dialect| dialect.rollback());
+                if rollback.is_err() || self.database.execute(rollback?).await.is_err() {
+                    return result;
+                }
+            }
+            Ok(()) => {}
+        }
+        self.drop_scratch(states).await?;
+        result
+    }
+
+    async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()> {
+        self.database.connect(false).await?;
+        self.database.scan(layout, sink).await
+    }
+
+    async fn rest(&mut self) -> Result<()> {
+        self.drop_scratch(0).await?;
+        self.database.rest().await
+    }
+
+    fn disconnect(&mut self) {
+        self.scratch_tables = 0;
+        self.fresh_catalog = None;
+        self.database.disconnect();
+    }
+}

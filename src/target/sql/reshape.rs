@@ -1,0 +1,35 @@
+//! Altering a table from one layout to another, without ever dropping a column.
+
+use super::dialect::Dialect;
+use crate::model::Layout;
+
+/// A column whose name is needed for other values is kept under a name made with `version`.
+pub fn statements(dialect: &dyn Dialect, old: &Layout, new: &Layout, version: i64) -> Vec<String> {
+    let table = &new.target;
+    let old_slots = dialect.stored(old);
+    let has_new_key = !new.has_key_of(old);
+    let mut statements = if has_new_key { dialect.drop_key(old) } else { Vec::new() };
+    for slot in dialect.stored(new) {
+        let is_named = |name: &str| name.to_lowercase() == slot.name.to_lowercase();
+        let displaced = match old_slots.iter().find(|was| is_named(&was.name)) {
+            Some(was) if new.columns[slot.column].carried.holds(&old.columns[was.column].carried) => {
+                statements.extend((was.sql_type != slot.sql_type).then(|| dialect.alter_column(table, &slot)));
+                continue;
+            }
+            Some(was) => Some(&was.name),
+            None => old.retired.iter().find(|name| is_named(name)),
+        };
+        if let Some(name) = displaced {
+            let stem: String = name.char_indices().take_while(|&(at, _)| at < 36).map(|(_, c)| c).collect();
+            statements.push(dialect.rename_column(table, name, &format!("_wl_old_{stem}_{version}")));
+        }
+        statements.push(dialect.add_column(table, &slot));
+    }
+    if !new.keeps_key_of(old) {
+        statements.push(format!("DELETE FROM {};", dialect.table(table)));
+    }
+    if has_new_key {
+        statements.extend(dialect.add_key(new));
+    }
+    statements
+}

@@ -1,0 +1,178 @@
+//! The tables in the schema `wakeline`, and the format of what they hold.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use arrow::{
+    array::{ArrayRef, RecordBatch, StringArray},
+    compute::cast,
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    CatalogRow, Database, SqlTarget,
+    dialect::{Dialect, Upsert, assignments},
+};
+use crate::{
+    error::{Error, Result},
+    model::{Column, Layout, SqlType, Storage, TableName, TableState},
+    target::{STATE_SCHEMA, Write},
+};
+
+/// Raised whenever an older binary would misread what a newer one writes.
+const FORMAT_VERSION: i64 = 1;
+const FORMAT: &str = "format";
+pub const TABLES: &str = "tables";
+
+/// The first `key` columns are the key.
+fn own_layout(table: &str, key: usize, columns: Vec<(&str, SqlType)>) -> Layout {
+    Layout {
+        target: TableName::new(STATE_SCHEMA, table),
+        columns: columns.into_iter().map(|(name, sql_type)| Column::new(name, 0, sql_type)).collect(),
+        key: (0..key).collect(),
+        storage: Storage::Companions,
+        retired: Vec::new(),
+    }
+}
+
+fn format_layout() -> Layout {
+    own_layout(FORMAT, 1, vec![("version", SqlType::BigInt)])
+}
+
+/// `phase` and `lsn` repeat parts of `state`, for people who look.
+fn tables_layout() -> Layout {
+    let (name, json) = (SqlType::unicode(Some(128)), SqlType::unicode(None));
+    let columns = vec![
+        ("source", name.clone()),
+        ("table_schema", name.clone()),
+        ("table_name", name),
+        ("version", SqlType::BigInt),
+        ("phase", SqlType::unicode(Some(16))),
+        ("lsn", SqlType::unicode(Some(22))),
+        ("state", json.clone()),
+        ("layout", json),
+    ];
+    own_layout(TABLES, 3, columns)
+}
+
+/// A batch of one of our own tables, from its values as text.
+fn batch(layout: &Layout, rows: &[Vec<Option<String>>]) -> Result<RecordBatch> {
+    let schema = layout.schema();
+    let column = |(index, field): (usize, &Arc<arrow::datatypes::Field>)| -> Result<ArrayRef> {
+        Ok(cast(&StringArray::from_iter(rows.iter().map(|row| row[index].as_deref())), field.data_type())?)
+    };
+    Ok(RecordBatch::try_new(schema.clone(), schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?)?)
+}
+
+/// The rows that [`save`] applies. The layout is most of a state and seldom changes, so it is sent only if it has.
+pub fn rows(source: &str, writes: &[Write]) -> Result<(Layout, RecordBatch)> {
+    let row = |Write { state, has_new_layout, .. }: &Write| {
+        let mut json = serde_json::to_value(state).expect("a state is plain data");
+        let layout = json.pointer_mut("/replica/layout").map(Value::take).filter(|_| *has_new_layout);
+        vec![
+            Some(source.to_owned()),
+            Some(state.name.schema.clone()),
+            Some(state.name.table.clone()),
+            Some(state.version.to_string()),
+            Some(state.phase().to_owned()),
+            state.replica.as_ref().map(|replica| replica.position.lsn.to_string()),
+            Some(json.to_string()),
+            layout.map(|layout| layout.to_string()),
+        ]
+    };
+    let layout = tables_layout();
+    let batch = batch(&layout, &writes.iter().map(row).collect::<Vec<_>>())?;
+    Ok((layout, batch))
+}
+
+/// Changes one row for each staged state whose version follows the stored one.
+pub fn save(dialect: &dyn Dialect, scratch: usize) -> Vec<String> {
+    let layout = tables_layout();
+    let slots = dialect.stored(&layout);
+    let mut update = assignments(&slots[layout.key.len()..]);
+    let version = update[0].1.clone();
+    if let Some((name, value)) = update.last_mut() {
+        *value = format!("COALESCE({value}, t.{})", dialect.quote(name));
+    }
+    let upsert = Upsert {
+        table: &dialect.table(&layout.target),
+        source: &dialect.scratch(scratch),
+        on: &dialect.same_key(&layout),
+        update,
+        update_if: Some(format!("t.{} = {version} - 1", dialect.quote("version"))),
+        insert: assignments(&slots),
+        insert_if: Some(format!("{version} = 1")),
+    };
+    upsert.statements(dialect)
+}
+
+#[derive(Deserialize)]
+struct FormatRow {
+    version: i64,
+}
+
+#[derive(Deserialize)]
+struct StateRow {
+    state: String,
+    layout: Option<String>,
+}
+
+impl StateRow {
+    fn parse(&self) -> serde_json::Result<TableState> {
+        let mut json: Value = serde_json::from_str(&self.state)?;
+        if let (Some(place), Some(layout)) = (json.pointer_mut("/replica/layout"), &self.layout) {
+            *place = serde_json::from_str(layout)?;
+        }
+        serde_json::from_value(json)
+    }
+}
+
+impl<D: Database> SqlTarget<D> {
+    /// Lists the warehouse's tables, and makes sure that any state among them is of a format that is understood.
+    pub(super) async fn read_catalog(&mut self, dialect: &dyn Dialect) -> Result<Vec<CatalogRow>> {
+        let catalog: Vec<CatalogRow> = self.query(dialect.catalog()).await?;
+        let format = format_layout().target;
+        if catalog.iter().any(|row| row.table() == format) {
+            let sql = format!("SELECT {} FROM {};", dialect.quote("version"), dialect.table(&format));
+            if let Some(row) = self.query::<FormatRow>(&sql).await?.iter().find(|row| row.version > FORMAT_VERSION) {
+                let message = format!(
+                    "the warehouse's state is of format {}, and this Wakeline knows only {FORMAT_VERSION}",
+                    row.version
+                );
+                return Err(Error::failed(message).remedy("upgrade Wakeline on this machine"));
+            }
+        }
+        Ok(catalog)
+    }
+
+    pub(super) async fn create_state(&mut self) -> Result<()> {
+        let dialect = &*self.writer().await?;
+        let catalog = self.read_catalog(dialect).await?;
+        let format = format_layout();
+        if catalog.iter().any(|row| row.table() == format.target) {
+            self.fresh_catalog = Some(catalog);
+            return Ok(());
+        }
+        let statements = [
+            "BEGIN TRANSACTION;".to_owned(),
+            dialect.create_schema(STATE_SCHEMA),
+            dialect.create_table(&format),
+            dialect.create_table(&tables_layout()),
+            format!("INSERT INTO {} VALUES ({FORMAT_VERSION});", dialect.table(&format.target)),
+            "COMMIT;".to_owned(),
+        ];
+        self.execute_all(statements).await.map(drop)
+    }
+
+    pub(super) async fn read_states(&mut self, dialect: &dyn Dialect) -> Result<BTreeMap<TableName, TableState>> {
+        let [state, layout, source] = ["state", "layout", "source"].map(|name| dialect.quote(name));
+        let (table, name) = (dialect.table(&tables_layout().target), dialect.literal(&self.source));
+        let rows: Vec<StateRow> =
+            self.query(&format!("SELECT {state}, {layout} FROM {table} WHERE {source} = {name};")).await?;
+        let states = rows.iter().map(|row| row.parse().map(|state| (state.name.clone(), state)));
+        states.collect::<Result<_, _>>().map_err(|error| {
+            Error::failed(format!("a row of wakeline.tables is damaged: {error}"))
+                .remedy("restore it, or delete the row and take the table over again with `wakeline adopt`")
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! SQL Server as the warehouse.
+
+mod dialect;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use self::dialect::TSql;
+use super::sql::{Database, Dialect, Place};
+use crate::{
+    config::{Apply, ServerSettings},
+    error::{Error, Result},
+    model::Layout,
+    spool::{Batches, Sink},
+    tds::{Connection, Decoder, Parameter, Role, wire},
+};
+
+/// Any error ends the transaction, and nothing is cut short or rounded without one. A table that a reader has
+/// locked is waited for, but not for ever.
+const SESSION: &str = "SET NOCOUNT ON; SET XACT_ABORT ON; SET ANSI_WARNINGS ON; SET ANSI_PADDING ON; SET ARITHABORT ON; \
+    SET LOCK_TIMEOUT 300000; SET TEXTSIZE 2147483647; SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+    SELECT CONVERT(nvarchar(128), SERVERPROPERTY('ProductVersion'));";
+
+const LOCK: &str = "DECLARE @result int; EXEC @result = sys.sp_getapplock @Resource = @P1, @LockMode = 'Exclusive', \
+    @LockOwner = 'Session', @LockTimeout = @P2; SELECT @result;";
+
+pub struct SqlServer {
+    settings: ServerSettings,
+    apply: Apply,
+    session: Option<(Connection, TSql)>,
+}
+
+impl SqlServer {
+    pub fn new(settings: ServerSettings, apply: Apply) -> Self {
+        Self { settings, apply, session: None }
+    }
+
+    /// A lost connection took the lock and the staged rows with it, so it is never replaced in silence.
+    fn session(&mut self) -> Result<(&mut Connection, TSql)> {
+        match &mut self.session {
+            Some((connection, dialect)) if connection.is_usable() => Ok((connection, *dialect)),
+            _ => Err(Error::passing("target: the connection was lost")),
+        }
+    }
+}
+
+fn lock_resource(name: &str) -> Parameter {
+    Parameter::Text(format!("wakeline:{name}"))
+}
+
+#[async_trait]
+impl Database for SqlServer {
+    async fn connect(&mut self, _to_write: bool) -> Result<Option<Arc<dyn Dialect>>> {
+        if self.session.is_none() {
+            let mut connection = Connection::open(&self.settings, Role::Target).await?;
+            let version: String = connection.query(SESSION, &[]).await?.row()?;
+            let major = version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(10);
+            self.session = Some((connection, TSql { major_version: major, apply: self.apply }));
+        }
+        Ok(Some(Arc::new(self.session()?.1)))
+    }
+
+    async fn lock(&mut self, name: &str, patience: Duration) -> Result<bool> {
+        self.connect(true).await?;
+        let parameters = [lock_resource(name), Parameter::Integer(patience.as_millis() as i64)];
+        match self.session()?.0.query(LOCK, &parameters).await?.row::<i32>()? {
+            0.. => Ok(true),
+            -3..0 => Ok(false),
+            code => Err(Error::failed(format!("target: sp_getapplock returned {code}"))),
+        }
+    }
+
+    async fn unlock(&mut self, name: &str) -> Result<()> {
+        let sql = "EXEC sys.sp_releaseapplock @Resource = @P1, @LockOwner = 'Session';";
+        self.session()?.0.query(sql, &[lock_resource(name)]).await.map(drop)
+    }
+
+    async fn execute(&mut self, sql: &str) -> Result<u64> {
+        // The user's triggers may return results of their own.
+        self.session()?.0.query(&format!("{sql} SELECT ROWCOUNT_BIG();"), &[]).await?.last_row()
+    }
+
+    async fn query(&mut self, sql: &str) -> Result<Vec<Value>> {
+        self.session()?.0.query(sql, &[]).await?.rows()
+    }
+
+    async fn append(&mut self, place: &Place, layout: &Layout, batches: Batches<'_>) -> Result<()> {
+        let (connection, dialect) = self.session()?;
+        connection.bulk_load(&dialect.place(place), layout, batches).await
+    }
+
+    async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()> {
+        let sql = format!("SELECT {} FROM {} AS t;", wire::stored_list(layout), layout.target.bracketed());
+        self.session()?.0.stream(&sql, &[], &mut Decoder::for_rows(layout), sink).await
+    }
+
+    fn disconnect(&mut self) {
+        self.session = None;
+    }
+}

@@ -1,0 +1,62 @@
+//! The driver's errors, sorted by what to do next.
+
+use std::io::ErrorKind;
+
+use tiberius::error::Error as DriverError;
+
+use super::Role;
+use crate::error::{Error, Kind};
+
+/// Deadlock victim, lock timeout, snapshot conflict, a scan or plan overtaken by a change, short of memory or locks,
+/// a killed session, failover, and Azure SQL's "try again".
+const PASSING: &[u32] = &[
+    233, 539, 596, 601, 701, 921, 922, 927, 952, 976, 978, 983, 1204, 1205, 1222, 2801, 3960, 3961, 4221, 6005, 8645,
+    8651, 10928, 10929, 40143, 40197, 40501, 40540, 40613, 49918, 49919, 49920,
+];
+
+pub fn classify(error: DriverError, role: Role) -> Error {
+    let (kind, message, remedy) = match error {
+        DriverError::Server(token) => {
+            let (kind, remedy) = match token.code() {
+                code if PASSING.contains(&code) => (Kind::Passing, None),
+                18456 | 18452 | 18486..=18488 => {
+                    (Kind::Failed, Some("check the user name and password, and that the login may open the database"))
+                }
+                4060 | 916 => (Kind::Failed, Some("check the database name, and that the login has a user in it")),
+                1101 | 1105 | 9002 | 40544 => (Kind::Failed, Some("make room in the database, its log or tempdb")),
+                3906 => (Kind::Failed, Some("make the database writable, or connect to the primary")),
+                229 | 230 | 262 | 2760 => (Kind::Refused, Some("grant the permission; `wakeline check` gives the SQL")),
+                547 | 515 | 2601 | 2627 | 5074 if role == Role::Target => (
+                    Kind::Refused,
+                    Some("drop or loosen the constraint, index or column named; the table then catches up"),
+                ),
+                _ if token.class() >= 20 => (Kind::Passing, None),
+                _ => (Kind::Refused, None),
+            };
+            (kind, format!("{} (error {})", token.message(), token.code()), remedy)
+        }
+        DriverError::Io { kind: ErrorKind::TimedOut, .. } => (
+            Kind::Passing,
+            "the server did not answer in time".into(),
+            Some("if it is only slow, raise Command Timeout in the connection string"),
+        ),
+        DriverError::Io { message, .. } => (Kind::Passing, format!("the connection broke: {message}"), None),
+        DriverError::Tls(message) if message.to_lowercase().contains("certificate") => (
+            Kind::Failed,
+            format!("the server's certificate is not trusted: {message}"),
+            Some(
+                "add TrustServerCertificateCA=FILE with its issuer's certificate to the connection string, \
+                 or TrustServerCertificate=True to go without the check",
+            ),
+        ),
+        DriverError::Tls(message) => (
+            Kind::Passing,
+            format!("TLS failed: {message}"),
+            Some("if the server has only TLS 1.0, install Microsoft's TLS 1.2 update, or set Encrypt=DANGER_PLAINTEXT"),
+        ),
+        // Also what the driver makes of a stream that is cut in the middle of a packet.
+        DriverError::Protocol(message) => (Kind::Passing, format!("protocol error: {message}"), None),
+        other => (Kind::Refused, other.to_string(), None),
+    };
+    Error { remedy: remedy.map(String::from), ..Error::new(kind, format!("{role}: {message}")) }
+}
