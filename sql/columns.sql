@@ -3,7 +3,9 @@
 SELECT c.object_id AS table_id, c.column_id AS id, c.name,
        CASE WHEN c.system_type_id = 240 OR own.name IN (N'json', N'vector') AND own.is_user_defined = 0
             THEN own.name ELSE base.name END AS type_name,
-       c.max_length, c.[precision], c.scale, c.collation_name, c.is_nullable, c.is_computed, c.is_column_set
+       c.max_length, c.[precision], c.scale, c.collation_name,
+       CONVERT(int, COLLATIONPROPERTY(c.collation_name, 'CodePage')) AS code_page,
+       c.is_nullable, c.is_computed, c.is_column_set
 FROM sys.columns AS c
 JOIN sys.tables AS t ON t.object_id = c.object_id
 LEFT JOIN sys.types AS own ON own.user_type_id = c.user_type_id

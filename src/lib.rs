@@ -8,6 +8,7 @@ pub mod config;
 pub mod engine;
 pub mod error;
 pub mod model;
+pub mod reconcile;
 mod report;
 pub mod source;
 pub mod spool;

@@ -34,6 +34,7 @@ pub struct Spool {
     schema: SchemaRef,
     room: usize,
     rows: usize,
+    bytes: usize,
     held: Vec<RecordBatch>,
     /// Has no name, so the system removes it even if the process is killed.
     overflow: Option<StreamWriter<BufWriter<File>>>,
@@ -45,11 +46,15 @@ impl Spool {
     }
 
     pub fn with_memory(schema: SchemaRef, bytes: usize) -> Self {
-        Self { schema, room: bytes, rows: 0, held: Vec::new(), overflow: None }
+        Self { schema, room: bytes, rows: 0, bytes: 0, held: Vec::new(), overflow: None }
     }
 
     pub fn rows(&self) -> usize {
         self.rows
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     /// Must not follow a call of [`Spool::read`].
@@ -57,8 +62,10 @@ impl Spool {
         if batch.num_rows() == 0 {
             return Ok(());
         }
+        let bytes = size(&batch);
         self.rows += batch.num_rows();
-        let file = match (&mut self.overflow, self.room.checked_sub(size(&batch))) {
+        self.bytes += bytes;
+        let file = match (&mut self.overflow, self.room.checked_sub(bytes)) {
             (Some(file), _) => file,
             (None, Some(room)) => {
                 self.room = room;
@@ -96,11 +103,11 @@ impl Spool {
     }
 
     /// Deals the rows out by a hash of their key. Spools split with one seed and count split alike.
-    pub fn split(self, key_fields: &[usize], count: usize, seed: u64) -> Result<Vec<Self>> {
+    pub fn split(&mut self, key_fields: &[usize], count: usize, seed: u64) -> Result<Vec<Self>> {
         let hasher = FixedState::with_seed(seed);
         let mut parts: Vec<_> = (0..count).map(|_| Self::with_memory(self.schema.clone(), 0)).collect();
         let mut key = Vec::new();
-        for batch in self.into_batches()? {
+        for batch in self.read()? {
             let batch = batch?;
             let keys = Encoder::new(&batch, key_fields.iter().copied());
             let mut rows = vec![Vec::new(); count];

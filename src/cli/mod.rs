@@ -1,5 +1,7 @@
 //! The command line: arguments in, a report out.
 
+mod adopt;
+mod reconcile;
 mod signals;
 mod sync;
 
@@ -10,6 +12,7 @@ use clap::{Parser, Subcommand};
 use crate::{
     config::Config,
     error::{Error, Kind, Result},
+    model::Alert,
     report::{Console, LogFormat},
     source::SqlServerSource,
 };
@@ -37,6 +40,10 @@ struct Arguments {
 enum Command {
     /// Bring the warehouse up to date, loading any table that is new
     Sync(sync::SyncArguments),
+    /// Compare the warehouse with the source by checksum, name the keys that differ, and mend them if asked
+    Reconcile(reconcile::ReconcileArguments),
+    /// Take over tables that another tool has filled
+    Adopt(adopt::AdoptArguments),
     /// Load tables again
     Reload(sync::ReloadArguments),
 }
@@ -52,8 +59,8 @@ enum Ending {
 }
 
 impl Ending {
-    fn unless(needs_attention: bool) -> Self {
-        if needs_attention { Self::NeedsAttention } else { Self::Done }
+    fn after<'a>(alerts: impl IntoIterator<Item = &'a Alert>) -> Self {
+        if alerts.into_iter().any(|alert| alert.kind.needs_attention()) { Self::NeedsAttention } else { Self::Done }
     }
 }
 
@@ -84,6 +91,8 @@ async fn run(arguments: Arguments, console: &Console) -> Result<Ending> {
     let config = || Config::load(&arguments.config);
     match arguments.command {
         Command::Sync(arguments) => sync::sync(&config()?, arguments, console).await,
+        Command::Reconcile(arguments) => reconcile::reconcile(&config()?, arguments, console).await,
+        Command::Adopt(arguments) => adopt::adopt(&config()?, arguments, console).await,
         Command::Reload(arguments) => sync::reload(&config()?, arguments, console).await,
     }
 }

@@ -32,7 +32,7 @@ pub async fn sync(config: &Config, arguments: SyncArguments, console: &Console) 
     }
     let intents = engine::dry_run(&*open_source(config), &mut *target::open(config), &config.policy).await?;
     console.result(&serde_json::json!({ "tables": intents }), || report::sync::intents(&intents));
-    Ok(Ending::unless(intents.iter().flat_map(|intent| &intent.alerts).any(|alert| alert.kind.needs_attention())))
+    Ok(Ending::after(intents.iter().flat_map(|intent| &intent.alerts)))
 }
 
 pub async fn reload(config: &Config, arguments: ReloadArguments, console: &Console) -> Result<Ending> {
@@ -46,5 +46,5 @@ async fn pass(config: &Config, reloads: Vec<NamePattern>, console: &Console) -> 
     let outcome = pass.outcome;
     target.rest().await?;
     console.result(&outcome, || report::sync::outcome(&outcome));
-    Ok(Ending::unless(outcome.needs_attention()))
+    Ok(Ending::after(&outcome.alerts))
 }

@@ -58,10 +58,9 @@ impl Folder<'_> {
             Ok(counts) => self.copy_out(changes, &counts.verdicts()),
             Err(rows_that_fit) => {
                 let parts = (changes.rows() * 3 / 2).div_ceil(rows_that_fit).clamp(2, MOST_PARTS);
-                changes
-                    .split(&self.key_fields, parts, depth)?
-                    .into_iter()
-                    .try_for_each(|part| self.fold(part, depth + 1))
+                let parts = changes.split(&self.key_fields, parts, depth)?;
+                drop(changes);
+                parts.into_iter().try_for_each(|part| self.fold(part, depth + 1))
             }
         }
     }

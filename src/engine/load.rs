@@ -13,8 +13,9 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Pass, outcome::substitution_alert};
+use super::{Pass, outcome::substitution_alert, plan};
 use crate::{
+    config::Policy,
     error::{Error, Result},
     model::{Alert, AlertKind, Layout, Load, Mark, Progress, RangeBound, Replica, TableName, change},
     source::{Barrier, Range, Reading, Source, Substituted},
@@ -29,8 +30,8 @@ const TURN: Duration = Duration::from_secs(5);
 const SETTLE_WAIT: Duration = Duration::from_secs(15);
 
 /// About 60 MB of narrow rows, in whole row groups of DuckDB; fewer where rows are wide.
-fn default_range_rows(layout: &Layout) -> u64 {
-    (2 * 122_880 * 16 / layout.columns.len().max(16) as u64).max(10_000)
+pub fn range_rows(policy: &Policy, layout: &Layout) -> u64 {
+    policy.range_rows.unwrap_or((2 * 122_880 * 16 / layout.columns.len().max(16) as u64).max(10_000))
 }
 
 struct Job {
@@ -42,7 +43,7 @@ struct Job {
 
 enum Copied {
     Range {
-        rows: Spool,
+        rows: Box<Spool>,
         substituted: Substituted,
         next: Next,
     },
@@ -115,7 +116,7 @@ async fn copy(
         Some(end) => Next::After(end),
         None => Next::Done(source.mark().await?),
     };
-    Ok(Copied::Range { rows, substituted, next })
+    Ok(Copied::Range { rows: Box::new(rows), substituted, next })
 }
 
 impl Pass<'_> {
@@ -133,6 +134,7 @@ impl Pass<'_> {
                 let running =
                     running.unwrap_or_else(|| Copier::start(self.source.clone(), jobs, self.policy.connections));
                 self.copy_for_a_turn(copier.insert(running)).await?;
+                self.target.rest().await?;
                 waiting_since = None;
                 continue;
             }
@@ -165,7 +167,7 @@ impl Pass<'_> {
         let job = |(name, follower): (&TableName, &super::pass::Follower)| {
             let replica = self.followed(name).1;
             let Progress::After(start) = replica.load.as_ref()?.progress.clone() else { return None };
-            let range_rows = self.policy.range_rows.unwrap_or(default_range_rows(&replica.layout));
+            let range_rows = range_rows(self.policy, &replica.layout);
             Some(Job { reading: follower.reading.clone(), generation: replica.generation, start, range_rows })
         };
         let mut jobs: Vec<_> = self.followers.iter().filter_map(job).collect();
@@ -209,7 +211,7 @@ impl Pass<'_> {
     }
 
     /// Returns whether the target took it.
-    async fn commit_range(&mut self, name: &TableName, rows: Spool, next: Next) -> Result<bool> {
+    async fn commit_range(&mut self, name: &TableName, rows: Box<Spool>, next: Next) -> Result<bool> {
         let (state, replica) = self.followed(name);
         let count = rows.rows() as u64;
         let (progress, unsettled) = match next {
@@ -218,8 +220,7 @@ impl Pass<'_> {
         };
         let load = replica.load.clone().map(|load| Load { progress, rows: load.rows + count, ..load });
         let copied = load.as_ref().map_or(0, |load| load.rows);
-        let write =
-            Write::new(state, Replica { load, unsettled, ..replica.clone() }, vec![Action::Copy(Box::new(rows))]);
+        let write = Write::new(state, Replica { load, unsettled, ..replica.clone() }, vec![Action::Copy(rows)]);
         if !self.commit(vec![write]).await?.is_empty() {
             return Ok(false);
         }
@@ -260,9 +261,7 @@ impl Pass<'_> {
         let mut writes = Vec::new();
         for name in std::mem::take(&mut self.awaiting_capture) {
             if !self.followers.contains_key(&name) {
-                let cause = Error::refused("its capture instance has no first LSN yet, so capture has not run for it")
-                    .remedy("start SQL Server Agent and the database's capture job");
-                writes.extend(self.blame(&name, cause)?);
+                writes.extend(self.blame(&name, plan::capture_has_not_run())?);
             }
         }
         self.commit(writes).await.map(drop)

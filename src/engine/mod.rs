@@ -14,5 +14,6 @@ pub mod shape;
 
 pub use dry_run::{Intent, dry_run};
 pub use frame::read_changes;
+pub use load::range_rows;
 pub use outcome::{Observer, Outcome, Silent, TableOutcome};
-pub use pass::Pass;
+pub use pass::{PATIENT_WAIT, Pass};

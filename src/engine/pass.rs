@@ -23,7 +23,7 @@ use crate::{
 /// How long a scheduled run waits for the lock: only as long as a server takes to notice that its holder is dead.
 const BRIEF_WAIT: Duration = Duration::from_secs(1);
 /// How long a command that a person gave waits for its turn.
-const PATIENT_WAIT: Duration = Duration::from_secs(60);
+pub const PATIENT_WAIT: Duration = Duration::from_secs(60);
 
 /// A table whose changes can be read from its position on.
 pub(super) struct Follower {
@@ -215,7 +215,7 @@ impl<'a> Pass<'a> {
     fn hold(&mut self, state: &TableState, alert: Alert) -> Option<Write> {
         self.raise(&alert);
         self.outcome.table(&state.name).state = "held".into();
-        let is_final = state.hold.as_ref().is_some_and(|hold| *hold == alert || hold.kind == AlertKind::Rewind);
+        let is_final = state.hold.as_ref().is_some_and(|hold| *hold == alert || hold.kind.outlasts_its_cause());
         (state.version > 0 && !is_final).then(|| Write::held(state, alert))
     }
 
@@ -227,7 +227,8 @@ impl<'a> Pass<'a> {
         let alert = Alert::held(name, error);
         self.followers.remove(name);
         self.faults.insert(name.clone(), alert.clone());
-        Ok(self.hold(&self.inventory.state(name).into_owned(), alert))
+        let state = self.inventory.state(name).into_owned();
+        Ok(self.hold(&state, alert))
     }
 
     /// Commits the writes together, less those that the target refuses. Returns the tables that were refused.

@@ -85,7 +85,7 @@ impl<'a> Case<'a> {
         let continuity = continuity(replica, self.planner.survey);
         let rewind = match continuity {
             Continuity::Rewound(evidence) => Some(self.rewind(replica, evidence)),
-            _ => state.hold.clone().filter(|hold| hold.kind == AlertKind::Rewind),
+            _ => state.hold.clone().filter(|hold| hold.kind.outlasts_its_cause()),
         };
         match rewind {
             Some(_) if forced || !is_published => return self.start_over(self.table(None)?, Some(replica), true, None),
@@ -107,9 +107,7 @@ impl<'a> Case<'a> {
             let cause = self.notice("its table in the warehouse is gone, so it is loaded again");
             return self.start_over(table, Some(replica), false, Some(cause));
         }
-        let covers =
-            |instance: &&Instance| instance.minimum.is_some_and(|minimum| minimum <= replica.position.lsn.next());
-        match table.instances.iter().rfind(covers).filter(|_| table.id == replica.capture.table_id) {
+        match covering(table, replica.position.lsn).filter(|_| table.id == replica.capture.table_id) {
             Some(instance) if !rescue || !forced => self.go_on(table, instance, replica, forced),
             _ if forced || !is_published => self.start_over(table, Some(replica), rescue, None),
             _ => self.gap(table, replica, rescue),
@@ -192,7 +190,7 @@ impl<'a> Case<'a> {
         cause: Option<Alert>,
     ) -> Result<Step> {
         let Planner { survey, inventory, .. } = self.planner;
-        let Some((instance, minimum)) = table.instances.iter().rev().find_map(|it| Some((it, it.minimum?))) else {
+        let Some((instance, lsn)) = present(table, survey) else {
             return Ok(Step::AwaitCapture);
         };
         let published = old.and_then(Replica::published).filter(|layout| inventory.has(&layout.target));
@@ -200,8 +198,6 @@ impl<'a> Case<'a> {
         if published.is_none() {
             self.require_free(&layout)?;
         }
-        // Right after CDC is enabled, the instance begins above all that has been captured.
-        let lsn = survey.head.map_or(Lsn::ZERO, |head| head.lsn).max(minimum.previous());
         let replica = Replica {
             load: old.and_then(|old| old.load.clone()),
             generation: old.map_or(0, |old| old.generation),
@@ -343,14 +339,47 @@ fn capture(table: &SourceTable, instance: &Instance) -> Capture {
     }
 }
 
-/// A table that is taken to be up to date as of `lsn`.
-pub fn new_replica(
-    layout: Arc<Layout>,
-    table: &SourceTable,
-    instance: &Instance,
-    lsn: Lsn,
+/// The state of a table that has every change up to `lsn`, or up to the present.
+pub fn fresh_replica(
+    name: &TableName,
+    rule: &TableRule,
+    policy: &Policy,
     survey: &Survey,
-) -> Replica {
+    lsn: Option<Lsn>,
+) -> Result<Replica> {
+    let planner = Planner { survey, inventory: &Inventory::default(), policy, mends_gaps: false };
+    let case = Case { planner: &planner, name, rule, alerts: Vec::new(), upkeep: None };
+    let table = case.table(None)?;
+    let (_, present) = present(table, survey).ok_or_else(capture_has_not_run)?;
+    let lsn = lsn.unwrap_or(present);
+    let Some(instance) = covering(table, lsn).filter(|_| lsn <= present) else {
+        let first = table.instances.iter().filter_map(|instance| instance.minimum).min().unwrap_or_default();
+        return Err(Error::refused(format!(
+            "CDC cannot go on from {lsn}: it has this table's changes from {first} to {present}"
+        ))
+        .remedy("leave --lsn out, and the table is compared and mended instead"));
+    };
+    Ok(new_replica(case.shaper(table).reading(instance, None)?.layout, table, instance, lsn, survey))
+}
+
+pub fn capture_has_not_run() -> Error {
+    Error::refused("its capture instance has no first LSN yet, so capture has not run for it")
+        .remedy("start SQL Server Agent and the database's capture job")
+}
+
+/// The newest instance that has every change after `lsn`.
+fn covering(table: &SourceTable, lsn: Lsn) -> Option<&Instance> {
+    table.instances.iter().rfind(|instance| instance.minimum.is_some_and(|minimum| minimum <= lsn.next()))
+}
+
+/// The newest instance that can be read, and the position at which to begin with it. Right after CDC is enabled,
+/// an instance begins above all that has been captured.
+fn present<'a>(table: &'a SourceTable, survey: &Survey) -> Option<(&'a Instance, Lsn)> {
+    let (instance, minimum) = table.instances.iter().rev().find_map(|it| Some((it, it.minimum?)))?;
+    Some((instance, survey.head.map_or(Lsn::ZERO, |head| head.lsn).max(minimum.previous())))
+}
+
+fn new_replica(layout: Arc<Layout>, table: &SourceTable, instance: &Instance, lsn: Lsn, survey: &Survey) -> Replica {
     Replica {
         layout,
         capture: capture(table, instance),

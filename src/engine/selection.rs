@@ -74,6 +74,12 @@ pub fn plan_all(
     plans
 }
 
+/// The plan for one table, with a gap shown as a hold.
+pub fn plan_one(name: &TableName, policy: &Policy, survey: &Survey, inventory: &Inventory) -> Option<Plan> {
+    let rule = policy.rules.find(name, survey.case_sensitive)?;
+    Some(Planner { survey, inventory, policy, mends_gaps: false }.plan(&inventory.state(name), rule, false))
+}
+
 /// Two tables must never share one in the warehouse, which may not tell letter case apart.
 fn hold_namesakes(plans: &mut BTreeMap<TableName, Plan>, inventory: &Inventory) {
     let active = inventory.states.values().filter(|state| !state.dormant);

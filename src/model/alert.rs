@@ -15,7 +15,10 @@ pub enum AlertKind {
     /// The source was restored or replaced.
     Rewind,
     Held,
+    /// A table was adopted, and has not been compared with the source yet.
+    Unproven,
     Drift,
+    Repaired,
     Unverified,
     /// A table that was followed has lost its capture instance, or is gone.
     Vanished,
@@ -32,7 +35,13 @@ pub enum AlertKind {
 impl AlertKind {
     /// Whether a run that raises this ends with exit code 3.
     pub fn needs_attention(self) -> bool {
-        matches!(self, Self::Gap | Self::Rewind | Self::Held | Self::Drift | Self::Unverified | Self::Vanished)
+        matches!(self, Self::Gap | Self::Held | Self::Drift | Self::Unverified | Self::Vanished)
+            || self.outlasts_its_cause()
+    }
+
+    /// Whether a hold of this kind stays until the user ends it.
+    pub fn outlasts_its_cause(self) -> bool {
+        matches!(self, Self::Rewind | Self::Unproven)
     }
 }
 

@@ -123,6 +123,16 @@ impl Layout {
         self.key_columns().map(stored).eq(old.key_columns().map(stored))
     }
 
+    /// Only the key's columns. Keys encode the same in both layouts.
+    pub fn key_only(&self) -> Self {
+        let columns = self.columns.iter().enumerate().filter(|(index, _)| self.key.contains(index));
+        Self {
+            columns: columns.map(|(_, column)| column.clone()).collect(),
+            key: (0..self.key.len()).collect(),
+            ..self.clone()
+        }
+    }
+
     pub fn schema(&self) -> SchemaRef {
         self.schema_with(&[])
     }

@@ -3,6 +3,7 @@
 mod alert;
 pub mod canonical;
 pub mod change;
+mod check;
 mod keys;
 mod layout;
 mod lsn;
@@ -14,10 +15,11 @@ mod types;
 pub mod utf16;
 
 pub use alert::{Alert, AlertKind};
+pub use check::{Check, Drift, Finding};
 pub use keys::KeyIndex;
 pub use layout::{Column, Field, Layout, Part, Storage};
 pub use lsn::{Commit, Lsn};
 pub use name::{NamePattern, TableName, bracket, literal};
 pub use state::{Capture, Load, Mark, Position, Progress, RangeBound, Replaces, Replica, TableState};
 pub use survey::{Identity, IndexColumn, Instance, Partition, SourceColumn, SourceTable, Survey, UniqueIndex};
-pub use types::{Length, SqlType, Text};
+pub use types::{CatalogType, Length, SqlType, Text};

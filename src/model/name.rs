@@ -140,6 +140,13 @@ impl FromStr for NamePattern {
     }
 }
 
+impl From<&TableName> for NamePattern {
+    fn from(name: &TableName) -> Self {
+        let part = |text: &str| PatternPart { text: text.to_owned(), wild: false };
+        Self { schema: part(&name.schema), table: part(&name.table) }
+    }
+}
+
 impl TryFrom<String> for NamePattern {
     type Error = String;
 

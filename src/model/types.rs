@@ -13,6 +13,20 @@ pub struct Text {
     pub unicode: bool,
     pub padded: bool,
     pub collation: String,
+    /// Of the collation. It matters only where `unicode` is false.
+    pub code_page: u16,
+}
+
+/// The type columns of a row of `sys.columns`, with the name of its base type.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct CatalogType {
+    pub type_name: Option<String>,
+    pub max_length: i16,
+    pub precision: u8,
+    pub scale: u8,
+    pub collation_name: Option<String>,
+    pub code_page: Option<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,22 +63,17 @@ const BINARY_COLLATION: &str = "Latin1_General_BIN2";
 
 impl SqlType {
     pub fn unicode(length: Length) -> Self {
-        Self::Text(Text { length, unicode: true, padded: false, collation: BINARY_COLLATION.into() })
+        Self::Text(Text { length, unicode: true, padded: false, collation: BINARY_COLLATION.into(), code_page: 1252 })
     }
 
-    /// From a row of `sys.columns` and the name of its base type. Deprecated and brand-new types become the plain
-    /// ones that hold the same values.
-    pub fn from_catalog(
-        name: &str,
-        max_length: i16,
-        precision: u8,
-        scale: u8,
-        collation: Option<&str>,
-    ) -> Option<Self> {
-        let bytes = u16::try_from(max_length).ok();
+    /// Deprecated and brand-new types become the plain ones that hold the same values.
+    pub fn from_catalog(row: &CatalogType) -> Option<Self> {
+        let (name, precision, scale) = (row.type_name.as_deref()?, row.precision, row.scale);
+        let bytes = u16::try_from(row.max_length).ok();
         let text = |length: Length, unicode: bool| {
-            let collation = collation.unwrap_or(BINARY_COLLATION).to_owned();
-            Self::Text(Text { length, unicode, padded: matches!(name, "char" | "nchar"), collation })
+            let collation = row.collation_name.clone().unwrap_or(BINARY_COLLATION.into());
+            let padded = matches!(name, "char" | "nchar");
+            Self::Text(Text { length, unicode, padded, collation, code_page: row.code_page.unwrap_or(1252) })
         };
         Some(match name {
             "bit" => Self::Bit,
@@ -165,7 +174,7 @@ impl SqlType {
             | (Self::Money, Self::SmallMoney)
             | (Self::Float, Self::Real) => true,
             (Self::Text(outer), Self::Text(inner)) => {
-                let same_alphabet = outer.unicode || (!inner.unicode && outer.collation == inner.collation);
+                let same_alphabet = outer.unicode || (!inner.unicode && outer.code_page == inner.code_page);
                 same_alphabet && fits(outer.length, inner.length) && (!outer.padded || inner.padded)
             }
             (Self::Binary { length: outer, padded }, Self::Binary { length: inner, padded: inner_padded }) => {
@@ -243,8 +252,10 @@ impl fmt::Display for SqlType {
 mod tests {
     use super::{SqlType::*, *};
 
-    fn text(name: &str, bytes: i16, collation: &str) -> SqlType {
-        SqlType::from_catalog(name, bytes, 0, 0, Some(collation)).unwrap()
+    fn text(name: &str, max_length: i16, code_page: u16) -> SqlType {
+        let row =
+            CatalogType { type_name: Some(name.into()), max_length, code_page: Some(code_page), ..Default::default() };
+        SqlType::from_catalog(&row).unwrap()
     }
 
     #[test]
@@ -253,16 +264,16 @@ mod tests {
         assert!(Decimal(12, 2).holds(&Int) && !Decimal(11, 2).holds(&Int));
         assert!(Decimal(19, 4).holds(&Money) && !Money.holds(&Decimal(19, 4)) && !Float.holds(&Money));
         assert!(DateTime2(3).holds(&DateTime) && !DateTime.holds(&DateTime2(3)));
-        assert!(text("nvarchar", 20, "A").holds(&text("varchar", 10, "B")));
-        assert!(!text("varchar", -1, "A").holds(&text("nvarchar", 2, "A")));
-        assert!(!text("varchar", 20, "A").holds(&text("varchar", 10, "B")));
+        assert!(text("nvarchar", 20, 1252).holds(&text("varchar", 10, 1251)));
+        assert!(!text("varchar", -1, 1252).holds(&text("nvarchar", 2, 1252)));
+        assert!(!text("varchar", 20, 1252).holds(&text("varchar", 10, 1251)));
     }
 
     #[test]
     fn padding_and_rounding_change_values() {
         assert!(Int.alter_keeps_values(&BigInt) && BigInt.alter_keeps_values(&Int));
-        assert!(text("varchar", 5, "A").alter_keeps_values(&text("nvarchar", -1, "A")));
-        assert!(!text("char", 5, "A").alter_keeps_values(&text("char", 9, "A")));
+        assert!(text("varchar", 5, 1252).alter_keeps_values(&text("nvarchar", -1, 1252)));
+        assert!(!text("char", 5, 1252).alter_keeps_values(&text("char", 9, 1252)));
         assert!(!Decimal(9, 4).alter_keeps_values(&Decimal(9, 2)));
         assert!(!DateTime.alter_keeps_values(&DateTime2(7)));
         assert!(!Int.alter_keeps_values(&Bit));

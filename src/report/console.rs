@@ -68,6 +68,10 @@ impl Console {
         Self { json, log, bars, bar_of: Mutex::default() }
     }
 
+    pub fn wants_json(&self) -> bool {
+        self.json
+    }
+
     pub fn result(&self, value: &impl Serialize, text: impl FnOnce() -> String) {
         let _ = self.bars.clear();
         let output =

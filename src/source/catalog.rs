@@ -8,8 +8,8 @@ use serde::Deserialize;
 use crate::{
     error::{Error, Kind, Result},
     model::{
-        Capture, Commit, Identity, IndexColumn, Instance, Lsn, Partition, SourceColumn, SourceTable, SqlType, Survey,
-        TableName, UniqueIndex, literal,
+        Capture, CatalogType, Commit, Identity, IndexColumn, Instance, Lsn, Partition, SourceColumn, SourceTable,
+        SqlType, Survey, TableName, UniqueIndex, literal,
     },
     tds::{Connection, Parameter},
 };
@@ -74,11 +74,8 @@ struct ColumnRow {
     table_id: i32,
     id: i32,
     name: String,
-    type_name: Option<String>,
-    max_length: i16,
-    precision: u8,
-    scale: u8,
-    collation_name: Option<String>,
+    #[serde(flatten)]
+    declared: CatalogType,
     is_nullable: bool,
     is_computed: bool,
     is_column_set: bool,
@@ -241,9 +238,8 @@ fn survey_statement(commits: &[Commit]) -> (String, Vec<Parameter>) {
 }
 
 fn column(row: ColumnRow) -> SourceColumn {
-    let name = row.type_name.unwrap_or("a user-defined CLR type".into());
-    let sql_type =
-        SqlType::from_catalog(&name, row.max_length, row.precision, row.scale, row.collation_name.as_deref());
+    let sql_type = SqlType::from_catalog(&row.declared);
+    let name = row.declared.type_name.unwrap_or("a user-defined CLR type".into());
     SourceColumn {
         name: row.name,
         id: row.id,

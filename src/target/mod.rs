@@ -19,7 +19,7 @@ use crate::{
     config::{Config, TargetConfig},
     error::Result,
     model::{
-        Alert, Layout, Replica, TableName, TableState,
+        Alert, Check, Layout, Replica, TableName, TableState,
         change::{self, Verdict},
     },
     spool::{Sink, Spool},
@@ -60,6 +60,14 @@ pub trait Target: Send {
     /// Every row of a table.
     async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()>;
 
+    /// How a table that someone else made would take a layout's rows.
+    async fn fit(&mut self, layout: &Layout) -> Result<Fit>;
+
+    /// The last comparison of each table.
+    async fn checks(&mut self) -> Result<Vec<Check>>;
+
+    async fn record(&mut self, check: &Check) -> Result<()>;
+
     /// Drops what is staged, and lets readers in where they would be kept out.
     async fn rest(&mut self) -> Result<()>;
 
@@ -82,6 +90,15 @@ impl Inventory {
     pub fn state(&self, name: &TableName) -> Cow<'_, TableState> {
         self.states.get(name).map_or_else(|| Cow::Owned(TableState::new(name.clone())), Cow::Borrowed)
     }
+}
+
+pub struct Fit {
+    /// With the types that the table has.
+    pub layout: Layout,
+    /// Columns of our own that it needs.
+    pub to_add: Vec<String>,
+    /// Why it cannot be used, if it cannot.
+    pub obstacles: Vec<String>,
 }
 
 /// Batches of [`change::verdict_schema`]. A key that is both deleted and upserted is deleted first.
@@ -117,6 +134,8 @@ pub struct Staged {
 pub enum Action {
     /// Alters the table from this layout to the state's.
     Reshape(Arc<Layout>),
+    /// Adds these columns of the layout to a table that is being adopted.
+    AddColumns(Vec<String>),
     /// Empties the side tables for a new load.
     StartLoad,
     /// Adds rows to the load's copy.
@@ -138,7 +157,7 @@ pub enum Action {
 impl fmt::Debug for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Reshape(_) => "altering the table",
+            Self::Reshape(_) | Self::AddColumns(_) => "altering the table",
             Self::StartLoad => "starting the load",
             Self::Copy(_) => "loading",
             Self::Apply(_) | Self::Keep(_) => "applying changes",

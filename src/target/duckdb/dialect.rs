@@ -5,8 +5,8 @@
 use arrow::datatypes::DataType;
 
 use crate::{
-    model::{Layout, TableName},
-    target::sql::{Dialect, Slot, list},
+    model::{Layout, SqlType, TableName},
+    target::sql::{Dialect, Existing, Slot, list},
 };
 
 pub struct DuckSql;
@@ -96,6 +96,31 @@ impl Dialect for DuckSql {
          FROM duckdb_tables() AS t LEFT JOIN duckdb_constraints() AS c \
          ON c.table_oid = t.table_oid AND c.constraint_type = 'FOREIGN KEY' WHERE t.database_name = current_database() \
          UNION ALL SELECT schema_name, view_name, NULL, NULL FROM duckdb_views() WHERE database_name = current_database();"
+    }
+
+    fn describe(&self, table: &TableName) -> String {
+        format!(
+            "SELECT column_name AS name, data_type AS type_name, NOT is_nullable AND column_default IS NULL AS is_required, \
+             false AS is_generated FROM duckdb_columns() WHERE database_name = current_database() \
+             AND lower(schema_name) = lower({}) AND lower(table_name) = lower({});",
+            self.literal(&table.schema),
+            self.literal(&table.table)
+        )
+    }
+
+    fn existing_type(&self, column: &Existing) -> Option<SqlType> {
+        let name = column.declared.type_name.as_deref()?;
+        if let Some((precision, scale)) = name.strip_prefix("DECIMAL(").and_then(|it| it.split_once(',')) {
+            return Some(SqlType::Decimal(precision.parse().ok()?, scale.trim_end_matches(')').parse().ok()?));
+        }
+        Some(match name {
+            "SMALLINT" => SqlType::SmallInt,
+            "INTEGER" => SqlType::Int,
+            "BIGINT" => SqlType::BigInt,
+            "DOUBLE" => SqlType::Float,
+            "TIMESTAMP" => SqlType::DateTime2(6),
+            _ => return None,
+        })
     }
 
     fn rollback(&self) -> &'static str {

@@ -2,7 +2,7 @@
 
 use super::{
     Place,
-    dialect::{Dialect, Slot, Upsert, assignments, create_staging, list},
+    dialect::{Dialect, Upsert, create_staging, list},
     digest,
 };
 use crate::{
@@ -37,10 +37,6 @@ impl<'a> Statements<'a> {
         self.dialect.table(&self.layout.target)
     }
 
-    fn is_value(&self, slot: &Slot) -> bool {
-        !self.layout.key.contains(&slot.column)
-    }
-
     pub fn copy_place(&self) -> Place {
         Place::Table(self.copy.clone())
     }
@@ -56,19 +52,15 @@ impl<'a> Statements<'a> {
             return Vec::new();
         }
         let source = format!("(SELECT * FROM {} WHERE {VERDICT} <> {DELETE})", self.dialect.scratch(staged.id));
-        self.write_table(&source, None, Some(format!("s.{VERDICT} = {UPSERT}")))
+        let insert_if = Some(format!("s.{VERDICT} = {UPSERT}"));
+        Upsert { insert_if, ..Upsert::all(self.dialect, self.layout, source) }.statements(self.dialect)
     }
 
     /// Makes the table's rows those of the copy. Rows that are right already are not touched.
     pub fn overwrite(&self) -> Vec<String> {
-        self.write_table(&self.dialect.table(&self.copy), Some(self.dialect.differs(self.layout)), None)
-    }
-
-    fn write_table(&self, source: &str, update_if: Option<String>, insert_if: Option<String>) -> Vec<String> {
-        let slots = self.dialect.stored(self.layout);
-        let (update, insert) = (assignments(slots.iter().filter(|slot| self.is_value(slot))), assignments(&slots));
-        let (table, on) = (&self.table(), &self.dialect.same_key(self.layout));
-        Upsert { table, source, on, update, update_if, insert, insert_if }.statements(self.dialect)
+        let update_if = Some(self.dialect.differs(self.layout));
+        Upsert { update_if, ..Upsert::all(self.dialect, self.layout, self.dialect.table(&self.copy)) }
+            .statements(self.dialect)
     }
 
     pub fn remove_absent(&self) -> String {
@@ -104,17 +96,13 @@ impl<'a> Statements<'a> {
 
     /// A later verdict replaces an earlier one, except that "update if present" leaves existence as it was decided.
     pub fn keep(&self, staged: &Staged) -> Vec<String> {
-        let slots = self.dialect.staged(self.layout);
-        let mut update = assignments(slots.iter().filter(|slot| self.is_value(slot)));
-        update.push((
-            VERDICT.into(),
-            format!("CASE WHEN s.{VERDICT} = {UPDATE_IF_PRESENT} THEN t.{VERDICT} ELSE s.{VERDICT} END"),
-        ));
-        let mut insert = assignments(&slots);
-        insert.push((VERDICT.into(), format!("s.{VERDICT}")));
-        let (table, source) = (&self.dialect.table(&self.kept), &self.dialect.scratch(staged.id));
-        let on = &self.dialect.same_staged_key(self.layout);
-        Upsert { table, source, on, update, update_if: None, insert, insert_if: None }.statements(self.dialect)
+        let (table, source) = (self.dialect.table(&self.kept), self.dialect.scratch(staged.id));
+        let on = self.dialect.same_staged_key(self.layout);
+        let mut upsert = Upsert::of_slots(&self.dialect.staged(self.layout), self.layout, table, source, on);
+        let verdict = format!("CASE WHEN s.{VERDICT} = {UPDATE_IF_PRESENT} THEN t.{VERDICT} ELSE s.{VERDICT} END");
+        upsert.update.push((VERDICT.into(), verdict));
+        upsert.insert.push((VERDICT.into(), format!("s.{VERDICT}")));
+        upsert.statements(self.dialect)
     }
 
     /// Takes every changed key out of the copy, however often it was read, and puts back those that exist.
@@ -132,7 +120,12 @@ impl<'a> Statements<'a> {
 
     pub fn find_duplicate(&self) -> String {
         let slots = self.dialect.staged(self.layout);
-        let key = list(slots.iter().filter(|slot| !self.is_value(slot)).map(|slot| self.dialect.quote(&slot.name)));
+        let key = list(
+            slots
+                .iter()
+                .filter(|slot| self.layout.key.contains(&slot.column))
+                .map(|slot| self.dialect.quote(&slot.name)),
+        );
         self.dialect.first_row(&format!(
             "1 AS found FROM {} GROUP BY {key} HAVING COUNT(*) > 1",
             self.dialect.table(&self.copy)

@@ -2,8 +2,8 @@
 //!
 //! In every statement the table that is changed is `t`, and the rows that are applied to it are `s`.
 
-use super::Place;
-use crate::model::{Layout, TableName, change::VERDICT};
+use super::{Existing, Place};
+use crate::model::{Layout, SqlType, TableName, change::VERDICT};
 
 /// A column of a table in the warehouse.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,6 +51,12 @@ pub trait Dialect: Send + Sync {
 
     /// Lists every table and view, as `CatalogRow` reads it.
     fn catalog(&self) -> &'static str;
+
+    /// Lists a table's columns, as [`Existing`] reads them.
+    fn describe(&self, table: &TableName) -> String;
+
+    /// The SQL Server type whose values an existing column holds, if there is one.
+    fn existing_type(&self, column: &Existing) -> Option<SqlType>;
 
     /// Does nothing if there is no transaction.
     fn rollback(&self) -> &'static str;
@@ -105,10 +111,10 @@ pub fn create_staging(dialect: &dyn Dialect, place: &Place, layout: &Layout, has
 }
 
 /// Updates the rows that match, and inserts those that do not.
-pub struct Upsert<'a> {
-    pub table: &'a str,
-    pub source: &'a str,
-    pub on: &'a str,
+pub struct Upsert {
+    pub table: String,
+    pub source: String,
+    pub on: String,
     /// Names and values.
     pub update: Vec<(String, String)>,
     pub update_if: Option<String>,
@@ -116,7 +122,26 @@ pub struct Upsert<'a> {
     pub insert_if: Option<String>,
 }
 
-impl Upsert<'_> {
+impl Upsert {
+    /// Of all the staged rows in `source`, into the layout's table.
+    pub fn all(dialect: &dyn Dialect, layout: &Layout, source: String) -> Self {
+        Self::of_slots(&dialect.stored(layout), layout, dialect.table(&layout.target), source, dialect.same_key(layout))
+    }
+
+    pub fn of_slots(slots: &[Slot], layout: &Layout, table: String, source: String, on: String) -> Self {
+        let assignment = |slot: &Slot| (slot.name.clone(), slot.value.clone());
+        let update = slots.iter().filter(|slot| !layout.key.contains(&slot.column)).map(assignment).collect();
+        Self {
+            table,
+            source,
+            on,
+            update,
+            update_if: None,
+            insert: slots.iter().map(assignment).collect(),
+            insert_if: None,
+        }
+    }
+
     pub fn statements(&self, dialect: &dyn Dialect) -> Vec<String> {
         let Self { table, source, on, .. } = self;
         let and = |condition: &Option<String>| condition.as_ref().map_or(String::new(), |it| format!(" AND {it}"));
@@ -147,9 +172,4 @@ impl Upsert<'_> {
 
 pub fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
-}
-
-/// The names and values of some slots.
-pub fn assignments<'a>(slots: impl IntoIterator<Item = &'a Slot>) -> Vec<(String, String)> {
-    slots.into_iter().map(|slot| (slot.name.clone(), slot.value.clone())).collect()
 }

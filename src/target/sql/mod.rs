@@ -2,6 +2,7 @@
 
 mod apply;
 mod dialect;
+mod fit;
 mod order;
 mod reshape;
 mod state;
@@ -10,15 +11,16 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 pub use dialect::{Dialect, Slot, list};
+pub use fit::Existing;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use self::apply::Statements;
-use super::{Action, Inventory, STATE_SCHEMA, Staged, Target, Verdicts, Write};
+use super::{Action, Fit, Inventory, STATE_SCHEMA, Staged, Target, Verdicts, Write};
 use crate::{
     error::{Error, Kind, Result},
-    model::{Layout, TableName},
+    model::{Check, Layout, TableName},
     spool::{Batches, Sink},
 };
 
@@ -97,6 +99,10 @@ impl<D: Database> SqlTarget<D> {
 
     async fn writer(&mut self) -> Result<Arc<dyn Dialect>> {
         self.database.connect(true).await?.ok_or_else(|| Error::failed("the warehouse could not be created"))
+    }
+
+    async fn reader(&mut self) -> Result<Arc<dyn Dialect>> {
+        self.database.connect(false).await?.ok_or_else(|| Error::failed("the warehouse does not exist"))
     }
 
     async fn query<T: DeserializeOwned>(&mut self, sql: &str) -> Result<Vec<T>> {
@@ -183,6 +189,7 @@ impl<D: Database> SqlTarget<D> {
         };
         let statements: Vec<_> = match action {
             Action::Reshape(old) => reshape::statements(sql.dialect, old, sql.layout, version),
+            Action::AddColumns(names) => reshape::add_columns(sql.dialect, sql.layout, names),
             Action::StartLoad => sql.start_load(),
             Action::Copy(rows) => return self.database.append(&sql.copy_place(), sql.layout, rows.read()?).await,
             Action::Apply(staged) => defer(sql.delete(staged)).into_iter().chain(sql.upsert(staged)).collect(),
@@ -275,8 +282,21 @@ impl<D: Database> Target for SqlTarget<D> {
     }
 
     async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()> {
-        self.database.connect(false).await?;
+        self.reader().await?;
         self.database.scan(layout, sink).await
+    }
+
+    async fn fit(&mut self, layout: &Layout) -> Result<Fit> {
+        let dialect = &*self.reader().await?;
+        Ok(fit::fit(dialect, layout, &self.query(&dialect.describe(&layout.target)).await?))
+    }
+
+    async fn checks(&mut self) -> Result<Vec<Check>> {
+        self.read_checks().await
+    }
+
+    async fn record(&mut self, check: &Check) -> Result<()> {
+        self.write_check(check).await
     }
 
     async fn rest(&mut self) -> Result<()> {

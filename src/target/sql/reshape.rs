@@ -33,3 +33,8 @@ pub fn statements(dialect: &dyn Dialect, old: &Layout, new: &Layout, version: i6
     }
     statements
 }
+
+pub fn add_columns(dialect: &dyn Dialect, layout: &Layout, names: &[String]) -> Vec<String> {
+    let slots = dialect.stored(layout).into_iter().filter(|slot| names.contains(&slot.name));
+    slots.map(|slot| dialect.add_column(&layout.target, &slot)).collect()
+}

@@ -6,22 +6,23 @@ use arrow::{
     array::{ArrayRef, RecordBatch, StringArray},
     compute::cast,
 };
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
     CatalogRow, Database, SqlTarget,
-    dialect::{Dialect, Upsert, assignments},
+    dialect::{Dialect, Upsert, list},
 };
 use crate::{
     error::{Error, Result},
-    model::{Column, Layout, SqlType, Storage, TableName, TableState},
+    model::{Check, Column, Layout, SqlType, Storage, TableName, TableState},
     target::{STATE_SCHEMA, Write},
 };
 
 /// Raised whenever an older binary would misread what a newer one writes.
 const FORMAT_VERSION: i64 = 1;
 const FORMAT: &str = "format";
+const CHECKS: &str = "checks";
 pub const TABLES: &str = "tables";
 
 /// The first `key` columns are the key.
@@ -39,20 +40,35 @@ fn format_layout() -> Layout {
     own_layout(FORMAT, 1, vec![("version", SqlType::BigInt)])
 }
 
+/// A table with a row for each source table.
+fn per_table_layout(table: &str, columns: impl IntoIterator<Item = (&'static str, SqlType)>) -> Layout {
+    let key = ["source", "table_schema", "table_name"].map(|name| (name, SqlType::unicode(Some(128))));
+    own_layout(table, key.len(), key.into_iter().chain(columns).collect())
+}
+
+fn per_table_row(
+    source: &str,
+    name: &TableName,
+    values: impl IntoIterator<Item = Option<String>>,
+) -> Vec<Option<String>> {
+    [source, &name.schema, &name.table].map(|part| Some(part.to_owned())).into_iter().chain(values).collect()
+}
+
 /// `phase` and `lsn` repeat parts of `state`, for people who look.
 fn tables_layout() -> Layout {
-    let (name, json) = (SqlType::unicode(Some(128)), SqlType::unicode(None));
-    let columns = vec![
-        ("source", name.clone()),
-        ("table_schema", name.clone()),
-        ("table_name", name),
+    let (word, json) = (SqlType::unicode(Some(32)), SqlType::unicode(None));
+    let columns = [
         ("version", SqlType::BigInt),
-        ("phase", SqlType::unicode(Some(16))),
-        ("lsn", SqlType::unicode(Some(22))),
+        ("phase", word.clone()),
+        ("lsn", word),
         ("state", json.clone()),
         ("layout", json),
     ];
-    own_layout(TABLES, 3, columns)
+    per_table_layout(TABLES, columns)
+}
+
+fn checks_layout() -> Layout {
+    per_table_layout(CHECKS, [("result", SqlType::unicode(None))])
 }
 
 /// A batch of one of our own tables, from its values as text.
@@ -69,16 +85,14 @@ pub fn rows(source: &str, writes: &[Write]) -> Result<(Layout, RecordBatch)> {
     let row = |Write { state, has_new_layout, .. }: &Write| {
         let mut json = serde_json::to_value(state).expect("a state is plain data");
         let layout = json.pointer_mut("/replica/layout").map(Value::take).filter(|_| *has_new_layout);
-        vec![
-            Some(source.to_owned()),
-            Some(state.name.schema.clone()),
-            Some(state.name.table.clone()),
+        let values = [
             Some(state.version.to_string()),
             Some(state.phase().to_owned()),
             state.replica.as_ref().map(|replica| replica.position.lsn.to_string()),
             Some(json.to_string()),
             layout.map(|layout| layout.to_string()),
-        ]
+        ];
+        per_table_row(source, &state.name, values)
     };
     let layout = tables_layout();
     let batch = batch(&layout, &writes.iter().map(row).collect::<Vec<_>>())?;
@@ -87,22 +101,12 @@ pub fn rows(source: &str, writes: &[Write]) -> Result<(Layout, RecordBatch)> {
 
 /// Changes one row for each staged state whose version follows the stored one.
 pub fn save(dialect: &dyn Dialect, scratch: usize) -> Vec<String> {
-    let layout = tables_layout();
-    let slots = dialect.stored(&layout);
-    let mut update = assignments(&slots[layout.key.len()..]);
-    let version = update[0].1.clone();
-    if let Some((name, value)) = update.last_mut() {
-        *value = format!("COALESCE({value}, t.{})", dialect.quote(name));
+    let mut upsert = Upsert::all(dialect, &tables_layout(), dialect.scratch(scratch));
+    if let [(version, staged_version), .., (layout, staged_layout)] = &mut upsert.update[..] {
+        *staged_layout = format!("COALESCE({staged_layout}, t.{})", dialect.quote(layout));
+        upsert.update_if = Some(format!("t.{} = {staged_version} - 1", dialect.quote(version)));
+        upsert.insert_if = Some(format!("{staged_version} = 1"));
     }
-    let upsert = Upsert {
-        table: &dialect.table(&layout.target),
-        source: &dialect.scratch(scratch),
-        on: &dialect.same_key(&layout),
-        update,
-        update_if: Some(format!("t.{} = {version} - 1", dialect.quote("version"))),
-        insert: assignments(&slots),
-        insert_if: Some(format!("{version} = 1")),
-    };
     upsert.statements(dialect)
 }
 
@@ -115,6 +119,11 @@ struct FormatRow {
 struct StateRow {
     state: String,
     layout: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct CheckRow {
+    result: String,
 }
 
 impl StateRow {
@@ -158,17 +167,43 @@ impl<D: Database> SqlTarget<D> {
             dialect.create_schema(STATE_SCHEMA),
             dialect.create_table(&format),
             dialect.create_table(&tables_layout()),
+            dialect.create_table(&checks_layout()),
             format!("INSERT INTO {} VALUES ({FORMAT_VERSION});", dialect.table(&format.target)),
             "COMMIT;".to_owned(),
         ];
         self.execute_all(statements).await.map(drop)
     }
 
+    /// This source's rows of one of our tables.
+    async fn own_rows<T: DeserializeOwned>(
+        &mut self,
+        dialect: &dyn Dialect,
+        table: &str,
+        columns: &[&str],
+    ) -> Result<Vec<T>> {
+        let (columns, table) = (list(columns.iter().map(|it| dialect.quote(it))), TableName::new(STATE_SCHEMA, table));
+        let (table, source) = (dialect.table(&table), dialect.literal(&self.source));
+        self.query(&format!("SELECT {columns} FROM {table} WHERE {} = {source};", dialect.quote("source"))).await
+    }
+
+    pub(super) async fn read_checks(&mut self) -> Result<Vec<Check>> {
+        let dialect = &*self.reader().await?;
+        let rows: Vec<CheckRow> = self.own_rows(dialect, CHECKS, &["result"]).await?;
+        let checks = rows.iter().map(|row| serde_json::from_str(&row.result)).collect::<Result<_, _>>();
+        checks
+            .map_err(|error| Error::failed(format!("a row of wakeline.checks is damaged: {error}")).remedy("delete it"))
+    }
+
+    pub(super) async fn write_check(&mut self, check: &Check) -> Result<()> {
+        let (dialect, layout) = (&*self.writer().await?, checks_layout());
+        let json = serde_json::to_string(check).expect("a check is plain data");
+        let rows = batch(&layout, &[per_table_row(&self.source, &check.name, [Some(json)])]);
+        let scratch = self.fill_scratch(&layout, false, Box::new([rows].into_iter())).await?;
+        self.execute_all(Upsert::all(dialect, &layout, dialect.scratch(scratch)).statements(dialect)).await.map(drop)
+    }
+
     pub(super) async fn read_states(&mut self, dialect: &dyn Dialect) -> Result<BTreeMap<TableName, TableState>> {
-        let [state, layout, source] = ["state", "layout", "source"].map(|name| dialect.quote(name));
-        let (table, name) = (dialect.table(&tables_layout().target), dialect.literal(&self.source));
-        let rows: Vec<StateRow> =
-            self.query(&format!("SELECT {state}, {layout} FROM {table} WHERE {source} = {name};")).await?;
+        let rows: Vec<StateRow> = self.own_rows(dialect, TABLES, &["state", "layout"]).await?;
         let states = rows.iter().map(|row| row.parse().map(|state| (state.name.clone(), state)));
         states.collect::<Result<_, _>>().map_err(|error| {
             Error::failed(format!("a row of wakeline.tables is damaged: {error}"))

@@ -8,7 +8,7 @@ use crate::{
     model::{Layout, SqlType, TableName, Text, bracket, literal},
     target::{
         STATE_SCHEMA,
-        sql::{Dialect, Slot, list},
+        sql::{Dialect, Existing, Slot, list},
     },
     tds::{BASE_TYPES, StagedColumn, staged_columns, wire},
 };
@@ -205,6 +205,14 @@ impl Dialect for TSql {
 
     fn catalog(&self) -> &'static str {
         include_str!("../../../sql/warehouse_tables.sql")
+    }
+
+    fn describe(&self, table: &TableName) -> String {
+        include_str!("../../../sql/warehouse_columns.sql").replace("N'dbo.Orders'", &literal(&table.bracketed()))
+    }
+
+    fn existing_type(&self, column: &Existing) -> Option<SqlType> {
+        SqlType::from_catalog(&column.declared)
     }
 
     fn rollback(&self) -> &'static str {

@@ -1,0 +1,50 @@
+//! `wakeline reconcile`.
+
+use std::time::Duration;
+
+use clap::Args;
+
+use super::{Ending, open_source};
+use crate::{
+    config::Config,
+    error::Result,
+    model::NamePattern,
+    reconcile::{self, Options, Sampling},
+    report::{self, Console},
+    target,
+};
+
+#[derive(Args)]
+pub struct ReconcileArguments {
+    /// Mend the rows that differ
+    #[arg(long)]
+    repair: bool,
+    /// Only this table or pattern; can be repeated
+    #[arg(long = "table", value_name = "TABLE")]
+    tables: Vec<NamePattern>,
+    /// Show the values that differ, and not only the keys and columns
+    #[arg(long)]
+    values: bool,
+    /// How many keys to name for each table [default: 20, or 1000 with --json]
+    #[arg(long, value_name = "COUNT")]
+    sample: Option<usize>,
+    /// Stop after this long, like 45m; the next run begins with the tables that were left
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    max_duration: Option<Duration>,
+    /// How long capture may be silent before a table is given up as unverified [default: 45s, or 330s if the login
+    /// cannot see the log scans]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    capture_wait: Option<Duration>,
+}
+
+pub async fn reconcile(config: &Config, arguments: ReconcileArguments, console: &Console) -> Result<Ending> {
+    let ReconcileArguments { repair, tables, values, sample, max_duration, capture_wait } = arguments;
+    let sampling = Sampling { keys: sample.unwrap_or(if console.wants_json() { 1000 } else { 20 }), values };
+    let options = Options { tables, repair, sampling, max_duration, capture_wait };
+    let reports =
+        reconcile::reconcile(open_source(config), &mut *target::open(config), &config.policy, &options, console)
+            .await?;
+    let alerts: Vec<_> = reports.iter().filter_map(|report| report.check.alert()).collect();
+    console.result(&serde_json::json!({ "tables": reports, "alerts": alerts }), || report::reconcile::checks(&reports));
+    Ok(Ending::after(&alerts))
+}

@@ -1,0 +1,115 @@
+//! Taking over tables that another tool has filled.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::{
+    config::{Policy, TableRule},
+    engine::{PATIENT_WAIT, plan, selection},
+    error::{Error, Kind, Result},
+    model::{Alert, AlertKind, Lsn, NamePattern, Replica, Survey, TableName},
+    source::Source,
+    target::{Action, Inventory, Target, Write},
+};
+
+#[derive(Debug, Serialize)]
+pub struct Adoption {
+    pub table: String,
+    #[serde(skip)]
+    pub name: TableName,
+    /// Changes after this are still to be applied.
+    pub lsn: Option<Lsn>,
+    pub added_columns: Vec<String>,
+    /// Its rows cannot be taken on trust, so it is held until it has been compared and mended.
+    pub needs_repair: bool,
+    pub refusal: Option<Alert>,
+}
+
+pub struct Adopter<'a> {
+    pub source: &'a dyn Source,
+    pub target: &'a mut dyn Target,
+    pub policy: &'a Policy,
+    /// The user vouches that the tables have every change up to this.
+    pub lsn: Option<Lsn>,
+    pub dry_run: bool,
+}
+
+impl Adopter<'_> {
+    pub async fn adopt(&mut self, patterns: &[NamePattern]) -> Result<Vec<Adoption>> {
+        if !self.dry_run {
+            self.target.lock(PATIENT_WAIT).await?;
+        }
+        let inventory = self.target.inventory().await?;
+        let survey = selection::survey(self.source, &inventory, None).await?;
+        let selected = selection::select(self.policy, &survey, &inventory);
+        let mut adoptions = Vec::new();
+        for name in selection::pick(patterns, selected.keys(), survey.case_sensitive)? {
+            let mut adoption = Adoption {
+                table: name.to_string(),
+                name: name.clone(),
+                lsn: None,
+                added_columns: Vec::new(),
+                needs_repair: false,
+                refusal: None,
+            };
+            match self.take_over(&mut adoption, selected[&name], &survey, &inventory).await {
+                Err(error) if error.kind == Kind::Refused => adoption.refusal = Some(Alert::held(&name, error)),
+                other => other?,
+            }
+            adoptions.push(adoption);
+        }
+        match self.dry_run {
+            true => self.target.rest().await?,
+            false => self.target.unlock().await?,
+        }
+        Ok(adoptions)
+    }
+
+    async fn take_over(
+        &mut self,
+        adoption: &mut Adoption,
+        rule: &TableRule,
+        survey: &Survey,
+        inventory: &Inventory,
+    ) -> Result<()> {
+        let name = &adoption.name;
+        let state = inventory.state(name);
+        if let Some(replica) = state.replica.as_ref().filter(|replica| replica.published().is_some()) {
+            adoption.lsn = Some(replica.position.lsn);
+            adoption.needs_repair = state.hold.as_ref().is_some_and(|hold| hold.kind == AlertKind::Unproven);
+            return match adoption.needs_repair {
+                true => Ok(()),
+                false => {
+                    Err(Error::refused("it is Wakeline's already").remedy("nothing; `wakeline reconcile` compares it"))
+                }
+            };
+        }
+        let fresh = plan::fresh_replica(name, rule, self.policy, survey, self.lsn)?;
+        let target = &fresh.layout.target;
+        if !inventory.has(target) {
+            return Err(
+                Error::refused(format!("the warehouse has no {target}")).remedy("run `wakeline sync`, which loads it")
+            );
+        }
+        let fit = self.target.fit(&fresh.layout).await?;
+        if !fit.obstacles.is_empty() {
+            return Err(Error::refused(format!("{target} cannot be adopted: {}", fit.obstacles.join("; ")))
+                .remedy("alter those columns in the warehouse, or name them in this table's `exclude`"));
+        }
+        adoption.lsn = Some(fresh.position.lsn);
+        adoption.needs_repair = self.lsn.is_none() || !fit.to_add.is_empty();
+        adoption.added_columns = fit.to_add.clone();
+        if self.dry_run {
+            return Ok(());
+        }
+        // The other tool may have got further than the position.
+        let replica = Replica { layout: Arc::new(fit.layout), unsettled: Some(self.source.mark().await?), ..fresh };
+        let mut write = Write::new(&state, replica, vec![Action::AddColumns(fit.to_add)]);
+        write.state.hold = adoption.needs_repair.then(|| {
+            let remedy = format!("run `wakeline adopt {}` again", name.as_argument());
+            Alert::new(AlertKind::Unproven, name, "its adoption has not finished comparing it with the source", remedy)
+        });
+        self.target.commit(&mut [write]).await
+    }
+}
