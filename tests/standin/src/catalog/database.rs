@@ -11,47 +11,105 @@ use crate::types::value::hex;
 use crate::types::{Family, KINDS, Kind, Row, Type, Value, temporal};
 
 pub const VIEWS: [View; 8] = [
-    View { name: "sys.schemas", columns: "name sysname, schema_id int, principal_id int", rows: |context| {
-        Ok(context.database.schemas.iter().map(|(id, name)| row![name, *id, 1]).collect())
-    } },
+    View {
+        name: "sys.schemas",
+        columns: "name sysname, schema_id int, principal_id int",
+        rows: |context| Ok(context.database.schemas.iter().map(|(id, name)| row![name, *id, 1]).collect()),
+    },
     View {
         name: "sys.types",
-        columns: "name sysname, system_type_id tinyint, user_type_id int, schema_id int, principal_id int, max_length smallint, precision tinyint, scale tinyint,
+        columns: "name sysname, system_type_id tinyint, user_type_id int, schema_id int, principal_id int, max_length \
+                  smallint, precision tinyint, scale tinyint,
             collation_name sysname, is_nullable bit, is_user_defined bit, is_assembly_type bit, is_table_type bit",
         rows: types,
     },
-    View { name: "sys.database_principals", columns: "name sysname, principal_id int, type char(1), type_desc nvarchar(60)", rows: |context| {
-        let principals = context.database.access.principals.iter();
-        Ok(principals.map(|one| row![&one.name, one.id, if one.role { "R" } else { "S" }, if one.role { "DATABASE_ROLE" } else { "SQL_USER" }]).collect())
-    } },
-    View { name: "sys.database_role_members", columns: "role_principal_id int, member_principal_id int", rows: |context| {
-        Ok(context.database.access.principals.iter().flat_map(|member| member.member_of.iter().map(|role| row![*role, member.id])).collect())
-    } },
+    View {
+        name: "sys.database_principals",
+        columns: "name sysname, principal_id int, type char(1), type_desc nvarchar(60)",
+        rows: |context| {
+            let principals = context.database.access.principals.iter();
+            Ok(principals
+                .map(|one| {
+                    row![
+                        &one.name,
+                        one.id,
+                        if one.role { "R" } else { "S" },
+                        if one.role { "DATABASE_ROLE" } else { "SQL_USER" }
+                    ]
+                })
+                .collect())
+        },
+    },
+    View {
+        name: "sys.database_role_members",
+        columns: "role_principal_id int, member_principal_id int",
+        rows: |context| {
+            Ok(context
+                .database
+                .access
+                .principals
+                .iter()
+                .flat_map(|member| member.member_of.iter().map(|role| row![*role, member.id]))
+                .collect())
+        },
+    },
     View {
         name: "sys.database_permissions",
-        columns: "class tinyint, class_desc nvarchar(60), major_id int, minor_id int, grantee_principal_id int, grantor_principal_id int, permission_name nvarchar(128), state char(1), state_desc nvarchar(60)",
+        columns: "class tinyint, class_desc nvarchar(60), major_id int, minor_id int, grantee_principal_id int, \
+                  grantor_principal_id int, permission_name nvarchar(128), state char(1), state_desc nvarchar(60)",
         rows: permissions,
     },
-    View { name: "sys.database_files", columns: "file_id int, type tinyint, type_desc nvarchar(60), name sysname, physical_name nvarchar(260), size int, max_size int, growth int", rows: |context| {
-        let (name, pages) = (&context.database.name, |bytes: u64| bytes.div_ceil(8192) as i64);
-        let (size, limit) = (pages(context.world.data_bytes(context.database.id)).max(1024), context.database.max_bytes.map_or(-1, pages));
-        Ok(vec![row![1, 0, "ROWS", name, format!("{name}.mdf"), size, limit, 8192], row![2, 1, "LOG", format!("{name}_log"), format!("{name}_log.ldf"), 1024, 268_435_456, 8192]])
-    } },
+    View {
+        name: "sys.database_files",
+        columns: "file_id int, type tinyint, type_desc nvarchar(60), name sysname, physical_name nvarchar(260), size \
+                  int, max_size int, growth int",
+        rows: |context| {
+            let (name, pages) = (&context.database.name, |bytes: u64| bytes.div_ceil(8192) as i64);
+            let (size, limit) = (
+                pages(context.world.data_bytes(context.database.id)).max(1024),
+                context.database.max_bytes.map_or(-1, pages),
+            );
+            Ok(vec![
+                row![1, 0, "ROWS", name, format!("{name}.mdf"), size, limit, 8192],
+                row![2, 1, "LOG", format!("{name}_log"), format!("{name}_log.ldf"), 1024, 268_435_456, 8192],
+            ])
+        },
+    },
     View {
         name: "sys.dm_cdc_log_scan_sessions",
-        columns: "session_id int, start_time datetime, end_time datetime, duration bigint, scan_phase nvarchar(200), error_count int, tran_count bigint,
-            last_commit_lsn nvarchar(23), last_commit_time datetime, log_record_count bigint, command_count bigint, last_commit_cdc_lsn nvarchar(23),
+        columns: "session_id int, start_time datetime, end_time datetime, duration bigint, scan_phase nvarchar(200), \
+                  error_count int, tran_count bigint,
+            last_commit_lsn nvarchar(23), last_commit_time datetime, log_record_count bigint, command_count bigint, \
+                  last_commit_cdc_lsn nvarchar(23),
             last_commit_cdc_time datetime, latency int, empty_scan_count int, failed_sessions_count int",
         rows: scans,
     },
     View {
         name: "sys.dm_cdc_errors",
-        columns: "session_id int, phase_number int, entry_time datetime, error_number int, error_severity int, error_state int, error_message nvarchar(1024),
+        columns: "session_id int, phase_number int, entry_time datetime, error_number int, error_severity int, \
+                  error_state int, error_message nvarchar(1024),
             start_lsn nvarchar(23), begin_lsn nvarchar(23), sequence_value nvarchar(23)",
         rows: |context| {
             require_state(context)?;
             let state = context.database.live.job.state();
-            Ok(state.errors.iter().map(|(scan, time, error)| row![*scan, 7, time, error.number, error.class, error.state, format!("{:.1000}", error.text), lsn_text(0), lsn_text(0), lsn_text(0)]).collect())
+            Ok(state
+                .errors
+                .iter()
+                .map(|(scan, time, error)| {
+                    row![
+                        *scan,
+                        7,
+                        time,
+                        error.number,
+                        error.class,
+                        error.state,
+                        format!("{:.1000}", error.text),
+                        lsn_text(0),
+                        lsn_text(0),
+                        lsn_text(0)
+                    ]
+                })
+                .collect())
         },
     },
 ];

@@ -9,41 +9,105 @@ use crate::types::{Row, Value};
 pub const VIEWS: [View; 7] = [
     View {
         name: "sys.databases",
-        columns: "name sysname, database_id int, source_database_id int, create_date datetime, compatibility_level tinyint, collation_name sysname, user_access tinyint,
-            user_access_desc nvarchar(60), is_read_only bit, state tinyint, state_desc nvarchar(60), is_in_standby bit, snapshot_isolation_state tinyint,
-            snapshot_isolation_state_desc nvarchar(60), is_read_committed_snapshot_on bit, recovery_model tinyint, recovery_model_desc nvarchar(60),
-            is_published bit, log_reuse_wait tinyint, log_reuse_wait_desc nvarchar(60), is_cdc_enabled bit | replica_id uniqueidentifier, group_database_id uniqueidentifier",
+        columns: "name sysname, database_id int, source_database_id int, create_date datetime, compatibility_level \
+                  tinyint, collation_name sysname, user_access tinyint,
+            user_access_desc nvarchar(60), is_read_only bit, state tinyint, state_desc nvarchar(60), is_in_standby \
+                  bit, snapshot_isolation_state tinyint,
+            snapshot_isolation_state_desc nvarchar(60), is_read_committed_snapshot_on bit, recovery_model tinyint, \
+                  recovery_model_desc nvarchar(60),
+            is_published bit, log_reuse_wait tinyint, log_reuse_wait_desc nvarchar(60), is_cdc_enabled bit | \
+                  replica_id uniqueidentifier, group_database_id uniqueidentifier",
         rows: databases,
     },
     View {
         name: "sys.database_recovery_status",
-        columns: "database_id int, database_guid uniqueidentifier, family_guid uniqueidentifier, last_log_backup_lsn numeric(25),
+        columns: "database_id int, database_guid uniqueidentifier, family_guid uniqueidentifier, last_log_backup_lsn \
+                  numeric(25),
             recovery_fork_guid uniqueidentifier, first_recovery_fork_guid uniqueidentifier, fork_point_lsn numeric(25)",
-        rows: |context| Ok(context.world.databases.values().map(|one| row![one.id, &one.guid, &one.family_guid, (), &one.fork_guid, (), ()]).collect()),
+        rows: |context| {
+            Ok(context
+                .world
+                .databases
+                .values()
+                .map(|one| row![one.id, &one.guid, &one.family_guid, (), &one.fork_guid, (), ()])
+                .collect())
+        },
     },
-    View { name: "sys.change_tracking_databases", columns: "database_id int, is_auto_cleanup_on tinyint, retention_period int, retention_period_units tinyint", rows: |_| Ok(Vec::new()) },
-    View { name: "sys.server_principals", columns: "name sysname, principal_id int, type char(1), type_desc nvarchar(60), is_disabled bit", rows: |context| {
-        let logins = (1_i32..).zip(&context.world.databases[&MASTER].logins).filter(|(id, login)| *id == 1 || context.login.sysadmin || login.name == context.login.name);
-        Ok(logins.map(|(id, login)| row![&login.name, id, "S", "SQL_LOGIN", false]).collect())
-    } },
-    View { name: "sys.configurations", columns: "configuration_id int, name nvarchar(35), value sql_variant, minimum sql_variant, maximum sql_variant, value_in_use sql_variant", rows: |context| {
-        let (settings, variant) = (context.server.settings.lock().unwrap(), Value::int_variant);
-        Ok(settings.iter().map(|one| row![one.id, one.name, variant(one.configured), variant(one.range.0), variant(one.range.1), variant(one.in_use)]).collect())
-    } },
-    View { name: "sys.dm_server_services", columns: "servicename nvarchar(256), startup_type int, startup_type_desc nvarchar(256), status int, status_desc nvarchar(256)", rows: |context| {
-        if !context.rights().on_server("VIEW SERVER STATE") {
-            bail!(300, "VIEW SERVER STATE permission was denied on object 'server', database 'master'.");
-        }
-        Ok(["SQL Server (MSSQLSERVER)", "SQL Server Agent (MSSQLSERVER)"].map(|name| row![name, 2, "Automatic", 4, "Running"]).into())
-    } },
+    View {
+        name: "sys.change_tracking_databases",
+        columns: "database_id int, is_auto_cleanup_on tinyint, retention_period int, retention_period_units tinyint",
+        rows: |_| Ok(Vec::new()),
+    },
+    View {
+        name: "sys.server_principals",
+        columns: "name sysname, principal_id int, type char(1), type_desc nvarchar(60), is_disabled bit",
+        rows: |context| {
+            let logins = (1_i32..)
+                .zip(&context.world.databases[&MASTER].logins)
+                .filter(|(id, login)| *id == 1 || context.login.sysadmin || login.name == context.login.name);
+            Ok(logins.map(|(id, login)| row![&login.name, id, "S", "SQL_LOGIN", false]).collect())
+        },
+    },
+    View {
+        name: "sys.configurations",
+        columns: "configuration_id int, name nvarchar(35), value sql_variant, minimum sql_variant, maximum \
+                  sql_variant, value_in_use sql_variant",
+        rows: |context| {
+            let (settings, variant) = (context.server.settings.lock().unwrap(), Value::int_variant);
+            Ok(settings
+                .iter()
+                .map(|one| {
+                    row![
+                        one.id,
+                        one.name,
+                        variant(one.configured),
+                        variant(one.range.0),
+                        variant(one.range.1),
+                        variant(one.in_use)
+                    ]
+                })
+                .collect())
+        },
+    },
+    View {
+        name: "sys.dm_server_services",
+        columns: "servicename nvarchar(256), startup_type int, startup_type_desc nvarchar(256), status int, \
+                  status_desc nvarchar(256)",
+        rows: |context| {
+            if !context.rights().on_server("VIEW SERVER STATE") {
+                bail!(300, "VIEW SERVER STATE permission was denied on object 'server', database 'master'.");
+            }
+            Ok(["SQL Server (MSSQLSERVER)", "SQL Server Agent (MSSQLSERVER)"]
+                .map(|name| row![name, 2, "Automatic", 4, "Running"])
+                .into())
+        },
+    },
     View {
         name: "sys.dm_exec_sessions",
-        columns: "session_id smallint, login_time datetime, host_name nvarchar(128), program_name nvarchar(128), login_name nvarchar(128), status nvarchar(30),
+        columns: "session_id smallint, login_time datetime, host_name nvarchar(128), program_name nvarchar(128), \
+                  login_name nvarchar(128), status nvarchar(30),
             is_user_process bit | database_id smallint, open_transaction_count int",
         rows: |context| {
-            let (connections, sees_all) = (context.server.connections.lock().unwrap(), context.rights().on_server("VIEW SERVER PERFORMANCE STATE"));
+            let (connections, sees_all) = (
+                context.server.connections.lock().unwrap(),
+                context.rights().on_server("VIEW SERVER PERFORMANCE STATE"),
+            );
             let visible = connections.iter().filter(|(spid, _)| sees_all || **spid == context.status.spid);
-            Ok(visible.map(|(spid, one)| row![*spid, &one.since, &one.host, &one.application, &one.login, if one.running { "running" } else { "sleeping" }, true, one.database, one.transactions]).collect())
+            Ok(visible
+                .map(|(spid, one)| {
+                    row![
+                        *spid,
+                        &one.since,
+                        &one.host,
+                        &one.application,
+                        &one.login,
+                        if one.running { "running" } else { "sleeping" },
+                        true,
+                        one.database,
+                        one.transactions
+                    ]
+                })
+                .collect())
         },
     },
 ];

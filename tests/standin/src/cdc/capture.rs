@@ -128,7 +128,11 @@ impl Session {
             ("@table", crate::types::Kind::Int.into(), table.object.id.into()),
             ("@ordinal", crate::types::Kind::Int.into(), (ordinal + 1).into()),
         ];
-        self.internal("UPDATE cdc.captured_columns SET column_type = @type WHERE object_id = @table AND column_ordinal = @ordinal", &parameters)?;
+        self.internal(
+            "UPDATE cdc.captured_columns SET column_type = @type WHERE object_id = @table AND column_ordinal = \
+             @ordinal",
+            &parameters,
+        )?;
         Ok(true)
     }
 }

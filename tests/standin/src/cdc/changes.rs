@@ -62,7 +62,8 @@ pub fn all_changes(context: &Context, name: &Name, arguments: Vec<Expr>) -> Resu
     let insufficient = || {
         error!(
             313,
-            "An insufficient number of arguments were supplied for the procedure or function cdc.fn_cdc_get_all_changes_ ... ."
+            "An insufficient number of arguments were supplied for the procedure or function \
+             cdc.fn_cdc_get_all_changes_ ... ."
         )
     };
     let [from, to, option] = <[Expr; 3]>::try_from(arguments).map_err(|_| insufficient())?;

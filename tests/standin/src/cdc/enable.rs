@@ -18,7 +18,8 @@ impl Session {
         if database.is_system() {
             bail!(
                 22989,
-                "Could not enable Change Data Capture for database '{}'. Change data capture is not supported on system databases.",
+                "Could not enable Change Data Capture for database '{}'. Change data capture is not supported on \
+                 system databases.",
                 database.name
             );
         }
@@ -74,7 +75,8 @@ impl Session {
         if !context.database.cdc_enabled {
             bail!(
                 22901,
-                "The database '{}' is not enabled for Change Data Capture. Ensure that the correct database context is set and retry the operation.",
+                "The database '{}' is not enabled for Change Data Capture. Ensure that the correct database context \
+                 is set and retry the operation.",
                 context.database.name
             );
         }
@@ -98,7 +100,8 @@ impl Session {
         if self.context()?.find(&name).is_none_or(|table| table.object.view.is_some()) {
             bail!(
                 22931,
-                "Source table '{name}' does not exist in the current database. Ensure that the correct database context is set."
+                "Source table '{name}' does not exist in the current database. Ensure that the correct database \
+                 context is set."
             );
         }
         self.locked(&name)
@@ -115,11 +118,13 @@ impl Session {
             }
             () if instance(&context, &name).is_some() => bail!(
                 22926,
-                "Could not create a capture instance because the capture instance name '{name}' already exists in the current database."
+                "Could not create a capture instance because the capture instance name '{name}' already exists in the \
+                 current database."
             ),
             () if source.captures.len() == 2 => bail!(
                 22962,
-                "Two capture instances already exist for source table '{}'. A table can have only two capture instances.",
+                "Two capture instances already exist for source table '{}'. A table can have only two capture \
+                 instances.",
                 source.full_name()
             ),
             () => {}
@@ -130,7 +135,8 @@ impl Session {
         if net_changes && (index.is_none() || !key.iter().all(|id| columns.iter().any(|column| column.id == *id))) {
             bail!(
                 22939,
-                "The parameter @supports_net_changes is set to 1, but the source table has no primary key or unique index, or its columns are not all captured."
+                "The parameter @supports_net_changes is set to 1, but the source table has no primary key or unique \
+                 index, or its columns are not all captured."
             );
         }
         let role = arguments.optional("role_name");

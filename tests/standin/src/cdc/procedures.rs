@@ -20,7 +20,8 @@ pub const ALL: [Procedure; 15] = [
     ("sp_cdc_disable_db", "", |session, _| session.as_statement(Session::disable_database)),
     (
         "sp_cdc_enable_table",
-        "source_schema source_name capture_instance? supports_net_changes? role_name index_name? captured_column_list? filegroup_name? allow_partition_switch?",
+        "source_schema source_name capture_instance? supports_net_changes? role_name index_name? \
+         captured_column_list? filegroup_name? allow_partition_switch?",
         |session, arguments| session.as_statement(|session| session.enable_table(arguments)),
     ),
     ("sp_cdc_disable_table", "source_schema source_name capture_instance", |session, arguments| {
@@ -89,8 +90,10 @@ fn help_instances(session: &mut Session, arguments: &Arguments) -> Result<i32> {
                 .concat();
         may_read(&context, &table.object).then(|| described.into())
     };
-    let columns = "source_schema sysname, source_table sysname, capture_instance sysname, object_id int, source_object_id int, start_lsn binary(10),
-        end_lsn binary(10), supports_net_changes bit, has_drop_pending bit, role_name sysname, index_name sysname, filegroup_name sysname,
+    let columns = "source_schema sysname, source_table sysname, capture_instance sysname, object_id int, \
+                   source_object_id int, start_lsn binary(10),
+        end_lsn binary(10), supports_net_changes bit, has_drop_pending bit, role_name sysname, index_name sysname, \
+                   filegroup_name sysname,
         create_date datetime, index_column_list nvarchar(max), captured_column_list nvarchar(max)";
     session
         .send_result(result(
@@ -131,8 +134,10 @@ fn help_columns(session: &mut Session, arguments: &Arguments) -> Result<i32> {
                 (ty.family() == Family::Temporal).then_some(ty.scale),
             ]
         });
-    let columns = "source_schema sysname, source_table sysname, capture_instance sysname, column_name sysname, column_id int, column_ordinal int,
-        data_type sysname, character_maximum_length int, numeric_precision tinyint, numeric_precision_radix smallint, numeric_scale int, datetime_precision smallint";
+    let columns = "source_schema sysname, source_table sysname, capture_instance sysname, column_name sysname, \
+                   column_id int, column_ordinal int,
+        data_type sysname, character_maximum_length int, numeric_precision tinyint, numeric_precision_radix smallint, \
+                   numeric_scale int, datetime_precision smallint";
     session.send_result(result(&context, columns, rows.collect())).map(|()| 0)
 }
 
@@ -142,7 +147,8 @@ fn help_history(session: &mut Session, arguments: &Arguments) -> Result<i32> {
     let own = history.rows().filter(|row| row[1] == table.object.id.into());
     let rows =
         own.map(|row| [&row![&source.schema, &source.name, &capture.instance], &row[2..6]].concat().into()).collect();
-    let columns = "source_schema sysname, source_table sysname, capture_instance sysname, required_column_update bit, ddl_command nvarchar(max), ddl_lsn binary(10), ddl_time datetime";
+    let columns = "source_schema sysname, source_table sysname, capture_instance sysname, required_column_update bit, \
+                   ddl_command nvarchar(max), ddl_lsn binary(10), ddl_time datetime";
     session.send_result(result(&context, columns, rows)).map(|()| 0)
 }
 
@@ -174,7 +180,8 @@ fn clean_up(session: &mut Session, arguments: &Arguments) -> Result<i32> {
     if !mark.is_null() && system_table(&context, "lsn_time_mapping")?.lookup(&mark).is_none() {
         bail!(
             22964,
-            "The LSN specified as the new low end point for change table cleanup must represent the start_lsn value of a current entry in the cdc.lsn_time_mapping table."
+            "The LSN specified as the new low end point for change table cleanup must represent the start_lsn value \
+             of a current entry in the cdc.lsn_time_mapping table."
         );
     }
     remove_below(session, &table.object, mark, arguments.number("threshold")?.unwrap_or(5000))?;
@@ -246,7 +253,8 @@ fn help_jobs(session: &mut Session, _: &Arguments) -> Result<i32> {
         ],
         row![&database.family_guid, "cleanup", name("cleanup"), 0, 0, 0, 0, job.retention, job.threshold],
     ];
-    let columns = "job_id uniqueidentifier, job_type nvarchar(20), job_name sysname, maxtrans int, maxscans int, continuous bit, pollinginterval bigint, retention bigint, threshold bigint";
+    let columns = "job_id uniqueidentifier, job_type nvarchar(20), job_name sysname, maxtrans int, maxscans int, \
+                   continuous bit, pollinginterval bigint, retention bigint, threshold bigint";
     session.send_result(result(&context, columns, rows)).map(|()| 0)
 }
 

@@ -190,7 +190,8 @@ impl Session {
             if crate::cdc::instances(&context, object).any(|(_, capture)| !capture.allows_switch) {
                 bail!(
                     22850,
-                    "The ALTER TABLE SWITCH statement failed because table '{}' is enabled for Change Data Capture, which does not allow partition switching.",
+                    "The ALTER TABLE SWITCH statement failed because table '{}' is enabled for Change Data Capture, \
+                     which does not allow partition switching.",
                     object.full_name()
                 );
             }
@@ -225,7 +226,8 @@ impl Session {
         if rows.iter().any(|row| target_partition(row) != *to) {
             bail!(
                 4972,
-                "ALTER TABLE SWITCH statement failed. The source table allows values that the target partition does not."
+                "ALTER TABLE SWITCH statement failed. The source table allows values that the target partition does \
+                 not."
             );
         }
         let removals = rows.iter().map(|&row| Change::delete(row.clone())).collect::<Vec<_>>();
@@ -257,7 +259,10 @@ fn filled_columns(table: &Table, object: &Object, elements: &[Element]) -> Resul
         {
             bail!(
                 4901,
-                "ALTER TABLE only allows columns to be added that can contain nulls, or have a DEFAULT definition specified, or the column being added is an identity or timestamp column, or alternatively if none of the previous conditions are satisfied the table must be empty. Column '{}' cannot be added to non-empty table '{}'.",
+                "ALTER TABLE only allows columns to be added that can contain nulls, or have a DEFAULT definition \
+                 specified, or the column being added is an identity or timestamp column, or alternatively if none of \
+                 the previous conditions are satisfied the table must be empty. Column '{}' cannot be added to \
+                 non-empty table '{}'.",
                 column.name,
                 object.name
             );

@@ -44,6 +44,7 @@ pub fn add_elements(binder: &mut Binder, object: &mut Object, elements: &[Elemen
         let position = object.require(&spec.name)?;
         object.columns[position].ty = super::plain(binder.over_row(object, |binder, _| binder.expr(formula))?.ty);
     }
+    check_row_size(object)?;
     let clustered_given = indexes().any(|index| index.clustered == Some(true));
     for index in indexes() {
         add_index(binder, object, index, clustered_given)?;
@@ -157,6 +158,30 @@ fn add_index(binder: &Binder, object: &mut Object, spec: &IndexSpec, clustered_g
     Ok(())
 }
 
+/// The bytes taken by the columns whose size does not depend on their values.
+fn fixed_size<'a>(columns: impl Iterator<Item = &'a Column>) -> usize {
+    let varies = |kind: Kind| {
+        !kind.is_comparable()
+            || matches!(kind, Kind::VarChar | Kind::NVarChar | Kind::VarBinary | Kind::Variant | Kind::HierarchyId)
+    };
+    columns.filter(|column| !varies(column.ty.kind)).map(|column| column.ty.max_length() as usize).sum()
+}
+
+fn check_row_size(object: &Object) -> Result<()> {
+    let stored =
+        object.columns.iter().filter(|column| !column.sparse && (column.computed.is_none() || column.persisted));
+    let least = fixed_size(stored) + 6 + object.columns.len().div_ceil(8);
+    if least > 8060 {
+        bail!(
+            1701,
+            "Creating or altering table '{}' failed because the minimum row size would be {least}. This exceeds the \
+             maximum allowable table row size of 8060 bytes.",
+            object.name
+        );
+    }
+    Ok(())
+}
+
 fn check_key(object: &Object, index: &Index, legacy: bool) -> Result<()> {
     let columns: Vec<&Column> =
         object.positions(&index.key()).into_iter().map(|position| &object.columns[position]).collect();
@@ -180,11 +205,9 @@ fn check_key(object: &Object, index: &Index, legacy: bool) -> Result<()> {
     if index.primary && columns.iter().any(|column| column.nullable) {
         bail!(8111, "Cannot define PRIMARY KEY constraint on nullable column in table '{}'.", object.name);
     }
-    let varies = |kind: Kind| {
-        matches!(kind, Kind::VarChar | Kind::NVarChar | Kind::VarBinary | Kind::Variant | Kind::HierarchyId)
-    };
-    let least: i32 = columns.iter().filter(|column| !varies(column.ty.kind)).map(|column| column.ty.max_length()).sum();
-    if least as usize > key_limit(index) {
+
+    let least = fixed_size(columns.into_iter());
+    if least > key_limit(index) {
         bail!(
             1944,
             "Index '{}' was not created because the index key size is at least {least} bytes. The maximum is {} bytes.",
@@ -238,7 +261,8 @@ fn foreign_key(
     else {
         bail!(
             1776,
-            "There are no primary or candidate keys in the referenced table '{}' that match the referencing column list in the foreign key '{name}'.",
+            "There are no primary or candidate keys in the referenced table '{}' that match the referencing column \
+             list in the foreign key '{name}'.",
             parent.full_name()
         );
     };

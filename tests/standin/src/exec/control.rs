@@ -74,7 +74,8 @@ impl Session {
             }
             Ok(_) if self.status.transactions != status.transactions => {
                 let text = format!(
-                    "Transaction count after EXECUTE indicates a mismatching number of BEGIN and COMMIT statements. Previous count = {}, current count = {}.",
+                    "Transaction count after EXECUTE indicates a mismatching number of BEGIN and COMMIT statements. \
+                     Previous count = {}, current count = {}.",
                     status.transactions, self.status.transactions
                 );
                 Err(Error::Sql(Message { ends: Ends::Nothing, ..Message::new(266, text) }.into()))
@@ -354,7 +355,8 @@ impl Session {
         if number < 50_000 {
             bail!(
                 35100,
-                "Error number {number} in the THROW statement is outside the valid range. Specify an error number in the valid range of 50000 to 2147483647."
+                "Error number {number} in the THROW statement is outside the valid range. Specify an error number in \
+                 the valid range of 50000 to 2147483647."
             );
         }
         Ok(Message {

@@ -164,7 +164,8 @@ impl Session {
         let Some(backup) = self.server.backups.lock().unwrap().get(&device).cloned() else {
             bail!(
                 3201,
-                "Cannot open backup device '{device}'. Operating system error 2(The system cannot find the file specified.)."
+                "Cannot open backup device '{device}'. Operating system error 2(The system cannot find the file \
+                 specified.)."
             );
         };
         match &existing {
@@ -177,7 +178,8 @@ impl Session {
             }
             Some(old) if !has("replace") && !old.simple_recovery => bail!(
                 3159,
-                "The tail of the log for the database \"{name}\" has not been backed up. Use the WITH REPLACE clause to overwrite the contents of the log."
+                "The tail of the log for the database \"{name}\" has not been backed up. Use the WITH REPLACE clause \
+                 to overwrite the contents of the log."
             ),
             _ => {}
         }

@@ -37,7 +37,8 @@ pub fn column(binder: &Binder, spec: &ColumnSpec, collation: Collation) -> Resul
     {
         bail!(
             2749,
-            "Identity column '{}' must be of data type int, bigint, smallint, tinyint, or decimal or numeric with a scale of 0, and constrained to be nonnullable.",
+            "Identity column '{}' must be of data type int, bigint, smallint, tinyint, or decimal or numeric with a \
+             scale of 0, and constrained to be nonnullable.",
             spec.name
         );
     }
@@ -323,7 +324,8 @@ impl Session {
         if object.history.is_some() {
             bail!(
                 13552,
-                "Drop table operation failed on table '{name}' because it is not a supported operation on system-versioned temporal tables."
+                "Drop table operation failed on table '{name}' because it is not a supported operation on \
+                 system-versioned temporal tables."
             );
         }
         object.captures.iter().try_for_each(|&id| self.drop_instance(id))?;
@@ -336,7 +338,8 @@ impl Session {
         if !table.object.captures.is_empty() {
             bail!(
                 4711,
-                "Cannot truncate table '{name}' because it is published for replication or enabled for Change Data Capture."
+                "Cannot truncate table '{name}' because it is published for replication or enabled for Change Data \
+                 Capture."
             );
         }
         if references(&world, &table.object).any(|(child, _)| child.object.id != table.object.id) {

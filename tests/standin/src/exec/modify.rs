@@ -452,7 +452,8 @@ impl Plan {
                 {
                     bail!(
                         8672,
-                        "The MERGE statement attempted to UPDATE or DELETE the same row more than once. This happens when a target row matches more than one source row."
+                        "The MERGE statement attempted to UPDATE or DELETE the same row more than once. This happens \
+                         when a target row matches more than one source row."
                     );
                 }
                 return Ok(None);
@@ -473,7 +474,8 @@ fn not_assignable(column: &crate::storage::Column) -> crate::error::Error {
     match column.ty.kind {
         _ if column.computed.is_some() => error!(
             271,
-            "The column \"{}\" cannot be modified because it is either a computed column or is the result of a UNION operator.",
+            "The column \"{}\" cannot be modified because it is either a computed column or is the result of a UNION \
+             operator.",
             column.name
         ),
         Kind::RowVersion => error!(273, "Cannot insert an explicit value into a timestamp column."),

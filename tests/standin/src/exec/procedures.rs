@@ -247,7 +247,8 @@ impl Session {
         if !self.server.store.locks.release(&resource, self.status.spid, by_session) {
             bail!(
                 1223,
-                "Cannot release the application lock (Database Principal: 'public', Resource: '{}') because it is not currently held.",
+                "Cannot release the application lock (Database Principal: 'public', Resource: '{}') because it is not \
+                 currently held.",
                 arguments.text("resource")?
             );
         }
@@ -262,7 +263,8 @@ impl Session {
             bail!(15123, "The configuration option '{name}' does not exist, or it may be an advanced option.");
         };
         let Some(value) = arguments.number("configvalue")? else {
-            let sql = "SELECT name, CAST(minimum AS int) AS minimum, CAST(maximum AS int) AS maximum, CAST(value AS int) AS config_value,
+            let sql = "SELECT name, CAST(minimum AS int) AS minimum, CAST(maximum AS int) AS maximum, CAST(value AS \
+                       int) AS config_value,
                 CAST(value_in_use AS int) AS run_value FROM sys.configurations WHERE CHARINDEX(@name, name) > 0";
             return self.internal(sql, &[("@name", Type::sysname(), name.into())]).map(|()| 0);
         };

@@ -53,7 +53,8 @@ impl Session {
         if !variables.is_empty() && variables.len() != items.len() {
             bail!(
                 141,
-                "A SELECT statement that assigns a value to a variable must not be combined with data-retrieval operations."
+                "A SELECT statement that assigns a value to a variable must not be combined with data-retrieval \
+                 operations."
             );
         }
         let count = self.atomically(|session| {
@@ -130,7 +131,8 @@ impl Session {
             if name.is_empty() {
                 bail!(
                     1038,
-                    "An object or column name is missing or empty. For SELECT INTO statements, verify each column has a name."
+                    "An object or column name is missing or empty. For SELECT INTO statements, verify each column has \
+                     a name."
                 );
             }
             let identity = (*origin == Origin::Identity && !nullable).then_some((1, 1));

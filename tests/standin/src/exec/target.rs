@@ -153,7 +153,8 @@ impl Target {
             if check.test(env)? == Some(false) {
                 bail!(
                     547,
-                    "The {verb} statement conflicted with the CHECK constraint \"{name}\". The conflict occurred in database \"{}\", table \"{}\".",
+                    "The {verb} statement conflicted with the CHECK constraint \"{name}\". The conflict occurred in \
+                     database \"{}\", table \"{}\".",
                     self.database.name,
                     self.table.object.full_name()
                 );

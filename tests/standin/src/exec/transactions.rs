@@ -79,7 +79,8 @@ impl Session {
             if !database.allows_snapshot {
                 bail!(
                     3952,
-                    "Snapshot isolation transaction failed accessing database '{}' because snapshot isolation is not allowed in this database. Use ALTER DATABASE to allow snapshot isolation.",
+                    "Snapshot isolation transaction failed accessing database '{}' because snapshot isolation is not \
+                     allowed in this database. Use ALTER DATABASE to allow snapshot isolation.",
                     database.name
                 );
             }
@@ -92,7 +93,8 @@ impl Session {
         if self.status.doomed {
             bail!(
                 3930,
-                "The current transaction cannot be committed and cannot support operations that write to the log file. Roll back the transaction."
+                "The current transaction cannot be committed and cannot support operations that write to the log \
+                 file. Roll back the transaction."
             );
         }
         Ok(())

@@ -73,7 +73,8 @@ impl Session {
             if !orphans.is_empty() && !(key.cascades && changes.iter().all(|change| change.new.is_none())) {
                 bail!(
                     547,
-                    "The statement conflicted with the REFERENCE constraint \"{}\". The conflict occurred in table \"{}\".",
+                    "The statement conflicted with the REFERENCE constraint \"{}\". The conflict occurred in table \
+                     \"{}\".",
                     key.constraint.name,
                     child.object.full_name()
                 );
@@ -133,7 +134,8 @@ pub fn check_parents<'a>(world: &World, child: &Object, rows: impl Iterator<Item
         if !rows.clone().filter_map(|row| reference(row, &own, &parent.object, &theirs)).all(exists) {
             bail!(
                 547,
-                "The statement conflicted with the FOREIGN KEY constraint \"{}\". The conflict occurred in table \"{}\".",
+                "The statement conflicted with the FOREIGN KEY constraint \"{}\". The conflict occurred in table \
+                 \"{}\".",
                 key.constraint.name,
                 parent.object.full_name()
             );
@@ -169,7 +171,9 @@ fn check_replicated_size(context: &Context, source: &Object, changes: &[Change])
         {
             bail!(
                 7139,
-                "Length of LOB data ({size}) to be replicated exceeds configured maximum {limit}. Use the stored procedure sp_configure to increase the configured maximum value for max text repl size option, which defaults to 65536. A configured value of -1 indicates no limit."
+                "Length of LOB data ({size}) to be replicated exceeds configured maximum {limit}. Use the stored \
+                 procedure sp_configure to increase the configured maximum value for max text repl size option, which \
+                 defaults to 65536. A configured value of -1 indicates no limit."
             );
         }
     }

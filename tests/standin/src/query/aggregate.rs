@@ -90,7 +90,8 @@ impl Aggregate {
             Function::Join if state.text.len() > self.ty.length as usize => {
                 bail!(
                     9829,
-                    "STRING_AGG aggregation result exceeded the limit of 8000 bytes. Use LOB types to avoid result truncation."
+                    "STRING_AGG aggregation result exceeded the limit of 8000 bytes. Use LOB types to avoid result \
+                     truncation."
                 )
             }
             Function::Join => Ok(state.text[..].into()),
@@ -134,7 +135,8 @@ impl Grouping {
         if let Some(name) = &self.ungrouped {
             bail!(
                 8120,
-                "Column '{name}' is invalid in the select list because it is not contained in either an aggregate function or the GROUP BY clause."
+                "Column '{name}' is invalid in the select list because it is not contained in either an aggregate \
+                 function or the GROUP BY clause."
             );
         }
         if let Some(scan) = self.by_index(relation, &conditions) {
@@ -259,7 +261,8 @@ impl Binder {
         let Some(grouping) = &mut self.scope().grouping else {
             bail!(
                 147,
-                "An aggregate may not appear in the WHERE clause, in a GROUP BY or in the set list of an UPDATE statement."
+                "An aggregate may not appear in the WHERE clause, in a GROUP BY or in the set list of an UPDATE \
+                 statement."
             );
         };
         let mut field = super::Field::new("", aggregate.ty);

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use super::expression::{Expr, cached, collation_of};
+use super::join::Relation;
 use super::{Binder, Env};
 use crate::error::Result;
 use crate::syntax::ast::{self, Comparison};
@@ -26,6 +27,8 @@ pub(super) enum Shape {
     IsNull(Expr),
     All(Vec<Condition>),
     Any(Vec<Condition>),
+    /// Some row of the relation meets these conditions.
+    Exists(Rc<(Relation, Vec<Condition>)>),
     Opaque,
 }
 
@@ -154,9 +157,10 @@ impl Binder {
                 Condition::new(Shape::IsNull(value.clone()), move |env| Ok(Some(value.eval(env)?.is_null())))
             }
             ast::Condition::Exists(query) => {
-                let exists =
-                    cached(self.query(query)?, |query, env| Ok(Some(!(query.rows)(env, &mut |_, _| Ok(false))?)));
-                Condition::new(Shape::Opaque, exists)
+                let query = self.query(query)?;
+                let shape = query.origin.clone().map_or(Shape::Opaque, Shape::Exists);
+                let exists = cached(query, |query, env| Ok(Some(!(query.rows)(env, &mut |_, _| Ok(false))?)));
+                Condition::new(shape, exists)
             }
             ast::Condition::In(value, query) => self.membership(value, query)?,
             ast::Condition::Like(text, pattern, escape) => {

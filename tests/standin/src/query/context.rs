@@ -121,7 +121,8 @@ impl Context {
         if !Rights::new(database, &self.login).has_access() {
             bail!(
                 916,
-                "The server principal \"{}\" is not able to access the database \"{}\" under the current security context.",
+                "The server principal \"{}\" is not able to access the database \"{}\" under the current security \
+                 context.",
                 self.login.name,
                 database.name
             );

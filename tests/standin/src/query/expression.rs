@@ -184,7 +184,8 @@ pub fn choice(alternatives: Vec<Expr>, choose: impl Fn(&mut Env, &[Expr]) -> Res
     if field.untyped {
         bail!(
             8133,
-            "At least one of the result expressions in a CASE specification must be an expression other than the NULL constant."
+            "At least one of the result expressions in a CASE specification must be an expression other than the NULL \
+             constant."
         );
     }
     let alternatives =
@@ -304,7 +305,8 @@ impl Binder {
         if query.fields.len() != 1 {
             bail!(
                 116,
-                "Only one expression can be specified in the select list when the subquery is not introduced with EXISTS."
+                "Only one expression can be specified in the select list when the subquery is not introduced with \
+                 EXISTS."
             );
         }
         Ok(query)
@@ -352,7 +354,8 @@ fn only_value(query: &Query, env: &mut Env) -> Result<Value> {
     if !(query.rows)(env, &mut |_, row| Ok(found.replace(row[0].clone()).is_none()))? {
         bail!(
             512,
-            "Subquery returned more than 1 value. This is not permitted when the subquery follows =, !=, <, <= , >, >= or when the subquery is used as an expression."
+            "Subquery returned more than 1 value. This is not permitted when the subquery follows =, !=, <, <= , >, \
+             >= or when the subquery is used as an expression."
         );
     }
     Ok(found.unwrap_or_default())

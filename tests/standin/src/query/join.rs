@@ -77,7 +77,7 @@ impl Relation {
     }
 
     /// Slots that must be filled before it runs, as with APPLY.
-    fn needs(&self) -> Vec<usize> {
+    pub(super) fn needs(&self) -> Vec<usize> {
         match self {
             Self::Rows { query, .. } => query.uses.clone(),
             _ => self.members().into_iter().flat_map(Self::needs).collect(),
@@ -116,12 +116,14 @@ impl Relation {
         let slots = self.slots();
         let equalities = equalities(&conditions, &slots);
         let seeks = |table: &Table| {
-            let seek = Seek::new(slots[0], &conditions);
+            let seek = Seek::new(slots[0], table, &conditions);
             let layout = &table.trees[best_tree(table, &seek)].layout;
             seek.finds_one(layout) || seek.joined(layout) >= equalities.len()
         };
         match self {
-            Self::Table { table, locks, .. } if *locks || seeks(table) => self.read(conditions, None),
+            Self::Table { table, locks, .. } if *locks || equalities.is_empty() || seeks(table) => {
+                self.read(conditions, None)
+            }
             _ if equalities.is_empty() || !self.needs().is_empty() => self.read(conditions, None),
             _ => {
                 let (local, joining) = conditions
@@ -140,7 +142,7 @@ impl Relation {
             expr.column.filter(|column| column.0 == *slot && *direction == descending).map(|column| column.1)
         };
         let wanted: Vec<usize> = order.iter().map(position).collect::<Option<_>>()?;
-        let seek = Seek::new(*slot, conditions);
+        let seek = Seek::new(*slot, table, conditions);
         let best = seek.score(&table.trees[best_tree(table, &seek)].layout);
         let tree = table.trees.iter().position(|tree| {
             let stored: Vec<usize> = tree.layout.columns.iter().map(|column| column.0).collect();
@@ -153,7 +155,7 @@ impl Relation {
     fn read(&self, conditions: Vec<Condition>, order: Option<(usize, bool)>) -> Scan {
         match self.clone() {
             Self::Table { slot, table, locks } => {
-                let seek = Seek::new(slot, &conditions);
+                let seek = Seek::new(slot, &table, &conditions);
                 let (tree, descending) = order.unwrap_or_else(|| (best_tree(&table, &seek), false));
                 Rc::new(move |env, visit| {
                     let tree = &table.trees[tree];

@@ -124,11 +124,13 @@ pub struct Query {
     uses: Vec<usize>,
     /// A rough number of rows, by which joins are ordered.
     estimate: usize,
+    /// Its FROM and WHERE, where it can return a row only if they yield one.
+    origin: Option<Rc<(join::Relation, Vec<condition::Condition>)>>,
 }
 
 impl Query {
     pub fn new(fields: Vec<Field>, estimate: usize, rows: impl Fn(&mut Env, Emit) -> Result<bool> + 'static) -> Self {
-        Self { fields, rows: Rc::new(rows), uses: Vec::new(), estimate }
+        Self { fields, rows: Rc::new(rows), uses: Vec::new(), estimate, origin: None }
     }
 
     pub fn fixed(fields: Vec<Field>, rows: Vec<Row>) -> Self {

@@ -1,8 +1,9 @@
 //! Finding the range of an index that conditions allow. The conditions are still tested on every row in it.
 
 use super::condition::{Condition, Shape};
-use super::{Env, Expr};
+use super::{Env, Expr, Scan};
 use crate::error::Result;
+use crate::storage::Table;
 use crate::storage::table::{Layout, Range, everything, starting_with};
 use crate::syntax::ast::Comparison;
 use crate::types::key::{self, AFTER_ALL, Key, NOT_NULL};
@@ -24,6 +25,8 @@ pub struct Seek {
     gates: Vec<Condition>,
     /// For each OR, its alternatives, each together with the limits around it.
     choices: Vec<Vec<Seek>>,
+    /// For an EXISTS over a much smaller relation: its rows, and what each of them allows.
+    probes: Vec<(Scan, Seek)>,
 }
 
 /// Whether comparing as `ty` agrees with the order in which the column is stored.
@@ -50,8 +53,15 @@ fn mirrored(comparison: Comparison) -> Comparison {
 }
 
 impl Seek {
-    pub fn new(slot: usize, conditions: &[Condition]) -> Self {
-        Self::within(slot, conditions, Vec::new())
+    pub fn new(slot: usize, table: &Table, conditions: &[Condition]) -> Self {
+        let probe = |condition: &Condition| {
+            let Shape::Exists(origin) = &*condition.shape else { return None };
+            let (relation, tests) = &**origin;
+            // A join's own ON may read the table, whose row is not known yet.
+            let small = relation.slots().len() == 1 && relation.estimate().saturating_mul(8) < table.count();
+            small.then(|| (relation.plan(Vec::new()), Self::within(slot, tests, Vec::new())))
+        };
+        Self { probes: conditions.iter().filter_map(probe).collect(), ..Self::within(slot, conditions, Vec::new()) }
     }
 
     fn within(slot: usize, conditions: &[Condition], limits: Vec<Limit>) -> Self {
@@ -117,7 +127,7 @@ impl Seek {
             .choices
             .iter()
             .filter_map(|alternatives| alternatives.iter().map(|alternative| alternative.score(layout)).min());
-        by_choice.fold(own, usize::max)
+        by_choice.chain(self.probes.iter().map(|probe| probe.1.score(layout).min(1))).fold(own, usize::max)
     }
 
     /// Ranges in rising order, none overlapping.
@@ -133,19 +143,13 @@ impl Seek {
             for alternative in alternatives {
                 allowed.extend(alternative.ranges(layout, env)?);
             }
-            allowed.sort();
-            allowed.dedup_by(|next, kept| {
-                let overlaps = next.0 <= kept.1;
-                if overlaps && next.1 > kept.1 {
-                    kept.1 = next.1.clone();
-                }
-                overlaps
-            });
-            let shared = |a: &Range, b: &Range| {
-                Some(((&a.0).max(&b.0).clone(), (&a.1).min(&b.1).clone())).filter(|range| range.0 < range.1)
-            };
-            ranges =
-                ranges.iter().flat_map(|range| allowed.iter().filter_map(move |other| shared(range, other))).collect();
+            ranges = restrict(&ranges, allowed);
+        }
+        // Where the table is itself probed for each row of another, a second loop would multiply the work.
+        for (scan, seek) in self.probes.iter().filter(|probe| self.fixed(layout) == 0 && probe.1.score(layout) > 0) {
+            let mut allowed = Vec::new();
+            scan(env, &mut |env| seek.ranges(layout, env).map(|found| allowed.extend(found)).and(Ok(true)))?;
+            ranges = restrict(&ranges, allowed);
         }
         Ok(ranges)
     }
@@ -189,4 +193,20 @@ impl Seek {
         }
         Ok(Some(range))
     }
+}
+
+/// The parts of `ranges` that lie within any of `allowed`.
+fn restrict(ranges: &[Range], mut allowed: Vec<Range>) -> Vec<Range> {
+    allowed.sort();
+    allowed.dedup_by(|next, kept| {
+        let overlaps = next.0 <= kept.1;
+        if overlaps && next.1 > kept.1 {
+            kept.1 = next.1.clone();
+        }
+        overlaps
+    });
+    let shared = |a: &Range, b: &Range| {
+        Some(((&a.0).max(&b.0).clone(), (&a.1).min(&b.1).clone())).filter(|range| range.0 < range.1)
+    };
+    ranges.iter().flat_map(|range| allowed.iter().filter_map(move |other| shared(range, other))).collect()
 }

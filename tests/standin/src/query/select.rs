@@ -69,6 +69,8 @@ impl Binder {
         let grouping = self.scope().grouping.take().filter(|grouping| grouping.is_used() || !having.is_empty());
         let windows = std::mem::take(&mut self.scope().windows);
 
+        let origin = (grouping.is_none() && relation.needs().is_empty())
+            .then(|| Rc::new((relation.clone(), conditions.clone())));
         let (mut slots, mut estimate) = (relation.slots(), relation.estimate());
         // An index can give the order that is needed first: the first window's, or else the result's.
         let first_order = windows.first().map_or(&order[..], |window| window.plain_order());
@@ -94,7 +96,7 @@ impl Binder {
             scan = distinct(scan, sortable(items.iter().map(|item| item.1.clone()).collect())?);
         }
         let scan = limited(sorted(scan, slots, order), self.count(query.offset.as_ref())?, top);
-        Ok(project(scan, items, estimate))
+        Ok(Query { origin, ..project(scan, items, estimate) })
     }
 
     /// The number after TOP, OFFSET or FETCH.
@@ -110,7 +112,8 @@ impl Binder {
                 ast::Expr::Literal(_, Value::Int(number)) => match items.get((*number as usize).wrapping_sub(1)) {
                     None => bail!(
                         108,
-                        "The ORDER BY position number {number} is out of range of the number of items in the select list."
+                        "The ORDER BY position number {number} is out of range of the number of items in the select \
+                         list."
                     ),
                     item => item,
                 },

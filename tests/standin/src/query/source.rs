@@ -141,7 +141,8 @@ impl Binder {
                 if others.iter().any(|other| other.ty.kind != ty.kind) {
                     bail!(
                         5373,
-                        "All the input parameters should be of the same type. Supported types are tinyint, smallint, int, bigint, decimal and numeric."
+                        "All the input parameters should be of the same type. Supported types are tinyint, smallint, \
+                         int, bigint, decimal and numeric."
                     );
                 }
                 let bounds = arguments.iter().map(|bound| bound.clone().to(ty)).collect::<Result<Vec<_>>>()?;

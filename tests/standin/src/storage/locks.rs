@@ -120,7 +120,8 @@ impl Locks {
             if state.victims.remove(&spid) {
                 bail!(
                     1205,
-                    "Transaction (Process ID {spid}) was deadlocked on lock resources with another process and has been chosen as the deadlock victim. Rerun the transaction."
+                    "Transaction (Process ID {spid}) was deadlocked on lock resources with another process and has \
+                     been chosen as the deadlock victim. Rerun the transaction."
                 );
             }
         }

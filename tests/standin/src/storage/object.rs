@@ -208,7 +208,8 @@ impl Object {
         if self.find(&column.name).is_some() {
             bail!(
                 2705,
-                "Column names in each table must be unique. Column name '{}' in table '{}' is specified more than once.",
+                "Column names in each table must be unique. Column name '{}' in table '{}' is specified more than \
+                 once.",
                 column.name,
                 self.name
             );

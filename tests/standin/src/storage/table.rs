@@ -259,7 +259,8 @@ fn check_key_size(object: &Object, layout: &Layout, key: &Key, row: &Row) -> Res
     if size > key_limit(index) {
         bail!(
             1946,
-            "Operation failed. The index entry of length {size} bytes for the index '{}' on '{}' exceeds the maximum length of {} bytes.",
+            "Operation failed. The index entry of length {size} bytes for the index '{}' on '{}' exceeds the maximum \
+             length of {} bytes.",
             index.name,
             object.name,
             key_limit(index)

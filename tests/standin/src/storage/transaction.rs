@@ -200,7 +200,9 @@ impl Transaction {
         }
         error!(
             3960,
-            "Snapshot isolation transaction aborted due to update conflict. You cannot use snapshot isolation to access table '{}' directly or indirectly to update, delete, or insert the row that has been modified or deleted by another transaction.",
+            "Snapshot isolation transaction aborted due to update conflict. You cannot use snapshot isolation to \
+             access table '{}' directly or indirectly to update, delete, or insert the row that has been modified or \
+             deleted by another transaction.",
             table.object.full_name()
         )
     }

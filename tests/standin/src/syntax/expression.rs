@@ -66,7 +66,8 @@ impl Parser<'_> {
         } else if !self.eat("in") {
             bail!(
                 4145,
-                "An expression of non-boolean type specified in a context where a condition is expected, near '{:.80}'.",
+                "An expression of non-boolean type specified in a context where a condition is expected, near \
+                 '{:.80}'.",
                 self.text_since(start)
             );
         } else if self.sees("( select") {

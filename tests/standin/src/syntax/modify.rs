@@ -65,7 +65,8 @@ impl Parser<'_> {
         if rows.len() > 1000 {
             bail!(
                 10738,
-                "The number of row value expressions in the INSERT statement exceeds the maximum allowed number of 1000 row values."
+                "The number of row value expressions in the INSERT statement exceeds the maximum allowed number of \
+                 1000 row values."
             );
         }
         Ok(Rows::Query(Box::new(Body::Values(rows).into())))

@@ -49,7 +49,8 @@ impl Parser<'_> {
         if !query.order.is_empty() && !limited {
             bail!(
                 1033,
-                "The ORDER BY clause is invalid in views, inline functions, derived tables, subqueries, and common table expressions, unless TOP, OFFSET or FOR XML is also specified."
+                "The ORDER BY clause is invalid in views, inline functions, derived tables, subqueries, and common \
+                 table expressions, unless TOP, OFFSET or FOR XML is also specified."
             );
         }
         Ok(query)

@@ -125,6 +125,14 @@ impl Parser<'_> {
 
     fn declaration(&mut self) -> Result<Statement> {
         let name = self.variable()?;
+        if self.declared.contains(&name) {
+            bail!(
+                134,
+                "The variable name '{name}' has already been declared. Variable names must be unique within a query \
+                 batch or stored procedure."
+            );
+        }
+        self.declared.push(name.clone());
         self.eat("as");
         if self.eat("table") {
             return Ok(Statement::DeclareTable(name, self.bracketed(Self::elements)?));

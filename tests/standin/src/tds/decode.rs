@@ -132,7 +132,8 @@ fn content(bytes: &[u8], ty: &Type) -> Result<Value> {
     let invalid = || {
         error!(
             8023,
-            "The incoming tabular data stream (TDS) protocol stream is incorrect. The supplied value is not a valid instance of data type {}.",
+            "The incoming tabular data stream (TDS) protocol stream is incorrect. The supplied value is not a valid \
+             instance of data type {}.",
             ty.kind.name()
         )
     };

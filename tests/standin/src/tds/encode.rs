@@ -56,7 +56,8 @@ pub fn describe(out: &mut Vec<u8>, ty: &Type, nullable: bool, flags: u16) {
             put_text(
                 out,
                 &format!(
-                    "Microsoft.SqlServer.Types.{class}, Microsoft.SqlServer.Types, Version=11.0.0.0, Culture=neutral, PublicKeyToken=89845dcd8080cc91"
+                    "Microsoft.SqlServer.Types.{class}, Microsoft.SqlServer.Types, Version=11.0.0.0, Culture=neutral, \
+                     PublicKeyToken=89845dcd8080cc91"
                 ),
             );
         }

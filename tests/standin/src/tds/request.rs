@@ -91,7 +91,8 @@ fn calls(session: &mut Session, reader: &mut Reader, prepared: &mut Prepared) ->
         if arguments.len() > 2100 {
             bail!(
                 8003,
-                "The incoming request has too many parameters. The server supports a maximum of 2100 parameters. Reduce the number of parameters and resend the request."
+                "The incoming request has too many parameters. The server supports a maximum of 2100 parameters. \
+                 Reduce the number of parameters and resend the request."
             );
         }
         session.out.in_procedure = true;
@@ -193,7 +194,8 @@ fn bulk_load(session: &mut Session, reader: &mut Reader) -> Result<()> {
     if reader.u8()? != token::COLUMNS || usize::from(reader.u16()?) != bulk.fields.len() {
         bail!(
             4804,
-            "While reading current row from host, a premature end-of-message was encountered--an incoming data stream was interrupted when the server expected to see more data."
+            "While reading current row from host, a premature end-of-message was encountered--an incoming data stream \
+             was interrupted when the server expected to see more data."
         );
     }
     let mut columns: Vec<Described> = Vec::new();

@@ -45,7 +45,8 @@ pub fn check(from: &Type, to: &Type, explicit: bool) -> Result<()> {
         Some(implicit) if implicit || explicit => Ok(()),
         Some(_) => bail!(
             257,
-            "Implicit conversion from data type {source} to {target} is not allowed. Use the CONVERT function to run this query."
+            "Implicit conversion from data type {source} to {target} is not allowed. Use the CONVERT function to run \
+             this query."
         ),
         None if explicit => bail!(529, "Explicit conversion from data type {source} to {target} is not allowed."),
         None => bail!(206, "Operand type clash: {source} is incompatible with {target}"),

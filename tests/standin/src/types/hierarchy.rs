@@ -23,7 +23,8 @@ const RANGES: [(i64, &str); 13] = [
 fn invalid() -> Error {
     error!(
         6522,
-        "A .NET Framework error occurred during execution of user-defined routine or aggregate \"hierarchyid\": 24001: the input is not a valid hierarchyid."
+        "A .NET Framework error occurred during execution of user-defined routine or aggregate \"hierarchyid\": \
+         24001: the input is not a valid hierarchyid."
     )
 }
 

@@ -26,7 +26,8 @@ pub struct Shape {
 fn invalid(kind: Kind) -> Error {
     error!(
         6522,
-        "A .NET Framework error occurred during execution of user-defined routine or aggregate \"{}\": the input is not valid.",
+        "A .NET Framework error occurred during execution of user-defined routine or aggregate \"{}\": the input is \
+         not valid.",
         kind.name()
     )
 }

@@ -146,7 +146,13 @@ impl Binder {
                 let instant = |expr: &Expr| moment(expr, Kind::DateTimeOffset)?.to(Kind::DateTimeOffset);
                 Expr::strict(ty, vec![instant(from)?, instant(to)?], move |values| {
                     fit_digits(Some(part.boundaries(values[1].moment().0) - part.boundaries(values[0].moment().0)), &ty)
-                        .map_err(|_| error!(535, "The datediff function resulted in an overflow. The number of dateparts separating two date/time instances is too large."))
+                        .map_err(|_| {
+                            error!(
+                                535,
+                                "The datediff function resulted in an overflow. The number of dateparts separating \
+                                 two date/time instances is too large."
+                            )
+                        })
                 })
             }
             _ => return Ok(None),
@@ -178,8 +184,15 @@ impl Binder {
                     let offset = offset
                         .ok_or_else(|| error!(9812, "The timezone provided to the builtin function is invalid."))?;
                     let (ticks, before) = values[0].moment();
-                    temporal::fit(local((ticks, if keeps_instant { offset } else { before })), offset, &ty)
-                        .ok_or_else(|| error!(9813, "The timezone provided to the builtin function would cause the datetimeoffset to overflow the range of valid date range in either UTC or local time."))
+                    temporal::fit(local((ticks, if keeps_instant { offset } else { before })), offset, &ty).ok_or_else(
+                        || {
+                            error!(
+                                9813,
+                                "The timezone provided to the builtin function would cause the datetimeoffset to \
+                                 overflow the range of valid date range in either UTC or local time."
+                            )
+                        },
+                    )
                 })
             }
             ("datefromparts", [_, _, _]) => Expr::strict(Kind::Date, typed(arguments, &[Kind::Int; 3])?, |values| {
