@@ -46,7 +46,7 @@ impl Session {
             Alteration::Rebuild => object.hobts.fill_with(new_hobt),
             Alteration::Versioning(versioning) => return self.set_versioning(&table, versioning),
             Alteration::Switch { partition, target, target_partition } => {
-                return self.switch(&table, partition.as_ref(), target, target_partition.as_ref());
+                return self.switch(&table, partition.as_deref(), target, target_partition.as_deref());
             }
         }
         let altered = self.rebuild(&table, object, &filled, validates)?;

@@ -123,11 +123,21 @@ impl Arguments {
 
 impl Session {
     pub(super) fn execute(&mut self, execute: &Execute) -> Result<()> {
+        let status = self.invoke(execute)?;
+        if !self.out.in_procedure {
+            self.out.return_status(status);
+            self.out.procedure_done(false);
+        }
+        Ok(())
+    }
+
+    fn invoke(&mut self, execute: &Execute) -> Result<i32> {
         let (name, arguments, status) = match execute {
             Execute::Text(text) => {
                 return self
                     .evaluate_as(text, Kind::NVarChar)
-                    .and_then(|sql| self.nested(&sql.string(), Variables::new()));
+                    .and_then(|sql| self.nested(&sql.string(), Variables::new()))
+                    .map(|()| 0);
             }
             Execute::Procedure { name, arguments, status } => (name, arguments, status),
         };
@@ -150,7 +160,7 @@ impl Session {
         if let Some(status) = status {
             self.variable(status)?.set(result.as_ref().map_or(1, |status| *status).into(), &Kind::Int.into())?;
         }
-        result.map(drop)
+        result
     }
 
     /// A system procedure runs in the database that its name points into.

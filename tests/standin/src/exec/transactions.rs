@@ -30,7 +30,7 @@ impl Session {
         transaction.lock(resource, waiter)
     }
 
-    /// Runs one statement: all of it or none, again if it met a newer commit, and committed unless a transaction is open.
+    /// Runs one statement: all or nothing, again if it met a newer commit, and committed if no transaction is open.
     pub fn atomically<T>(&mut self, mut statement: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         let commits = self.transaction.is_none();
         let result = loop {

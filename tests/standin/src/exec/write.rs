@@ -70,7 +70,8 @@ impl Session {
                 .cloned()
                 .map(Change::delete)
                 .collect();
-            if !orphans.is_empty() && !(key.cascades && changes.iter().all(|change| change.new.is_none())) {
+            let cascades = key.cascades && changes.iter().all(|change| change.new.is_none());
+            if !orphans.is_empty() && !cascades {
                 bail!(
                     547,
                     "The statement conflicted with the REFERENCE constraint \"{}\". The conflict occurred in table \

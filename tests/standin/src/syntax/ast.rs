@@ -317,9 +317,9 @@ pub enum Alteration {
     /// CHECK or NOCHECK CONSTRAINT, for one or all.
     Enforce(Option<String>, bool),
     Switch {
-        partition: Option<Expr>,
+        partition: Option<Box<Expr>>,
         target: Name,
-        target_partition: Option<Expr>,
+        target_partition: Option<Box<Expr>>,
     },
     Versioning(Versioning),
     Transfer(String),

@@ -309,12 +309,12 @@ impl Parser<'_> {
                 verb == "check constraint",
             ),
             Some("switch") => {
-                let partition = self.after("partition", Self::expr)?;
+                let partition = self.after("partition", Self::expr)?.map(Box::new);
                 self.expect("to")?;
                 Alteration::Switch {
                     partition,
                     target: self.name()?,
-                    target_partition: self.after("partition", Self::expr)?,
+                    target_partition: self.after("partition", Self::expr)?.map(Box::new),
                 }
             }
             Some("set") => self.table_options()?.map_or(Alteration::Rebuild, Alteration::Versioning),

@@ -17,17 +17,18 @@ use lexer::Token;
 use crate::error::{Error, Result};
 
 /// Words that cannot be a name unless quoted.
-const RESERVED: &str = "add all alter and any as asc authorization backup begin between break browse bulk by cascade case check \
-     checkpoint close clustered coalesce collate column commit compute constraint contains continue convert create \
-     cross current current_date current_time current_timestamp current_user cursor database dbcc deallocate declare \
-     default delete deny desc distinct distributed double drop else end errlvl escape except exec execute exists exit \
-     external fetch file fillfactor for foreign freetext from full function goto grant group having holdlock identity \
-     identity_insert identitycol if in index inner insert intersect into is join key kill left like lineno merge \
-     national nocheck nonclustered not null nullif of off offsets on open option or order outer over percent pivot \
-     plan primary print proc procedure public raiserror read readtext reconfigure references replication restore \
-     restrict return revert revoke right rollback rowcount rowguidcol rule save schema select session_user set \
-     setuser shutdown some statistics system_user table tablesample textsize then to top tran transaction trigger \
-     truncate union unique unpivot update use user values varying view waitfor when where while with";
+const RESERVED: &str = "\
+    add all alter and any as asc authorization backup begin between break browse bulk by cascade case check \
+    checkpoint close clustered coalesce collate column commit compute constraint contains continue convert create \
+    cross current current_date current_time current_timestamp current_user cursor database dbcc deallocate declare \
+    default delete deny desc distinct distributed double drop else end errlvl escape except exec execute exists \
+    exit external fetch file fillfactor for foreign freetext from full function goto grant group having holdlock \
+    identity identity_insert identitycol if in index inner insert intersect into is join key kill left like lineno \
+    merge national nocheck nonclustered not null nullif of off offsets on open option or order outer over percent \
+    pivot plan primary print proc procedure public raiserror read readtext reconfigure references replication \
+    restore restrict return revert revoke right rollback rowcount rowguidcol rule save schema select session_user \
+    set setuser shutdown some statistics system_user table tablesample textsize then to top tran transaction \
+    trigger truncate union unique unpivot update use user values varying view waitfor when where while with";
 
 fn is_reserved(word: &str) -> bool {
     static WORDS: std::sync::LazyLock<std::collections::HashSet<&str>> =

@@ -94,7 +94,7 @@ impl Response {
         self.hold_done(self.statement_token(), if count.is_some() { COUNTED } else { 0 }, command, count.unwrap_or(0));
     }
 
-    pub(super) fn procedure_done(&mut self, failed: bool) {
+    pub fn procedure_done(&mut self, failed: bool) {
         self.hold_done(token::DONE_PROCEDURE, if failed { FAILED } else { 0 }, Command::Execute, 0);
     }
 
@@ -210,7 +210,7 @@ impl Response {
         Ok(full)
     }
 
-    pub(super) fn return_status(&mut self, status: i32) {
+    pub fn return_status(&mut self, status: i32) {
         self.start(token::RETURN_STATUS).extend(status.to_le_bytes());
     }
 
