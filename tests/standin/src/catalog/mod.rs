@@ -25,10 +25,10 @@ fn views() -> impl Iterator<Item = &'static View> {
     tables::VIEWS.iter().chain(&database::VIEWS).chain(&server::VIEWS)
 }
 
-fn find(name: &Name) -> Option<(usize, &'static View)> {
+fn find(context: &Context, name: &Name) -> Option<(usize, &'static View)> {
     let schema = name.schema.as_ref().filter(|schema| same(schema, "sys") || same(schema, "information_schema"))?;
-    let full = format!("{schema}.{}", name.object);
-    views().enumerate().find(|(_, view)| same(view.name, &full))
+    let (full, naming) = (format!("{schema}.{}", name.object), context.home(name)?.naming());
+    views().enumerate().find(|(_, view)| naming.same(view.name, &full))
 }
 
 fn columns(list: &str, collation: Collation, legacy: bool) -> Vec<Column> {
@@ -56,7 +56,7 @@ pub fn result(context: &Context, list: &str, rows: Vec<Row>) -> Query {
 }
 
 pub fn view(context: &Context, name: &Name) -> Result<Option<Query>> {
-    let (Some((_, view)), Some(home)) = (find(name), context.home(name)) else { return Ok(None) };
+    let (Some((_, view)), Some(home)) = (find(context, name), context.home(name)) else { return Ok(None) };
     context.require_access(home)?;
     let server_wide = server::VIEWS.iter().any(|other| other.name == view.name);
     let (context, rows) = (context.within(home), OnceCell::new());

@@ -97,7 +97,7 @@ pub fn system(context: &Context) -> impl Iterator<Item = Listed> {
 }
 
 pub fn named(context: &Context, name: &Name) -> Option<Listed> {
-    if let Some((number, view)) = super::find(name) {
+    if let Some((number, view)) = super::find(context, name) {
         return Some(system_object(context, number, view.name, "V ", view.columns));
     }
     let (home, schema) = (context.home(name)?, name.schema.as_deref().unwrap_or("dbo"));

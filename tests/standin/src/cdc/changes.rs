@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::query::context::invalid_object;
 use crate::query::{Context, Expr, Field, Query, each};
 use crate::storage::table::starting_with;
-use crate::storage::{Column, Object, Table, TableId, same};
+use crate::storage::{Column, Object, Table, TableId};
 use crate::syntax::ast::Name;
 use crate::types::{Kind, Row, Type, Value, key};
 
@@ -28,7 +28,7 @@ pub fn function_table<'a>(context: &'a Context, name: &Name) -> Option<&'a Arc<T
     let prefix = "fn_cdc_get_all_changes_";
     let (start, instance) = name.object.split_at_checked(prefix.len())?;
     let table = context.world.named(context.home(name)?.id, name.schema.as_ref()?, &format!("{instance}_CT"))?;
-    (same(start, prefix) && table.object.capture.is_some()).then_some(table)
+    (table.object.naming.same(start, prefix) && table.object.capture.is_some()).then_some(table)
 }
 
 /// The change table's positions of what the function returns: all but `__$end_lsn` and `__$command_id`.

@@ -239,7 +239,7 @@ impl Session {
         let (context, table, name) =
             (self.cdc_owned()?, self.source_table(arguments)?, arguments.text("capture_instance")?);
         let named = instances(&context, &table.object)
-            .filter(|(_, capture)| same(&name, "all") || same(&name, &capture.instance));
+            .filter(|(_, capture)| same(&name, "all") || table.object.naming.same(&name, &capture.instance));
         let ids: Vec<i32> = named.map(|(change_table, _)| change_table.object.id).collect();
         if ids.is_empty() {
             bail!(
@@ -290,5 +290,5 @@ fn captured_columns<'a>(source: &'a Object, arguments: &Arguments) -> Result<Vec
             source.full_name()
         );
     }
-    Ok(source.columns.iter().filter(|column| names.iter().any(|name| same(name, &column.name))).collect())
+    Ok(source.columns.iter().filter(|column| names.iter().any(|name| source.naming.same(name, &column.name))).collect())
 }

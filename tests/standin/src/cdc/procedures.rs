@@ -71,7 +71,9 @@ fn help_instances(session: &mut Session, arguments: &Arguments) -> Result<i32> {
     let describe = |row: &crate::types::Row| {
         let (table, capture) = with_capture(context.world.table((context.database.id, row[0].digits() as i32))?)?;
         let source = source_of(&context, capture).filter(|source| {
-            wanted.as_ref().is_none_or(|(schema, name)| same(schema, &source.schema) && same(name, &source.name))
+            wanted.as_ref().is_none_or(|(schema, name)| {
+                source.naming.same(schema, &source.schema) && source.naming.same(name, &source.name)
+            })
         })?;
         let list = |columns: Vec<&String>| {
             Some(columns.into_iter().map(|name| quoted(name)).collect::<Vec<_>>().join(", "))

@@ -25,7 +25,8 @@ pub fn add_elements(binder: &mut Binder, object: &mut Object, elements: &[Elemen
         } else {
             column(binder, spec, collation)?
         };
-        let keyed = indexes().any(|index| index.primary && index.columns.iter().any(|key| same(&key.0, &spec.name)));
+        let keyed = indexes()
+            .any(|index| index.primary && index.columns.iter().any(|key| object.naming.same(&key.0, &spec.name)));
         added.nullable = spec.nullable.unwrap_or(added.nullable && !keyed);
         if added.identity.is_some() && object.columns.iter().any(|other| other.identity.is_some()) {
             bail!(
@@ -90,10 +91,10 @@ fn constraint(binder: &Binder, object: &Object, name: &Option<String>, prefix: &
         .tables(object.database)
         .map(|table| &*table.object)
         .filter(|other| other.id != object.id && other.schema == object.schema);
-    if others
-        .chain([object])
-        .any(|other| same(&other.name, name) || other.constraints().any(|existing| same(existing.1, name)))
-    {
+    if others.chain([object]).any(|other| {
+        object.naming.same(&other.name, name)
+            || other.constraints().any(|existing| object.naming.same(existing.1, name))
+    }) {
         bail!(2714, "There is already an object named '{name}' in the database.");
     }
     Ok(Constraint { id, name: name.clone() })
@@ -239,7 +240,8 @@ fn foreign_key(
     parent_columns: &[String],
 ) -> Result<ForeignKey> {
     let name = &constraint.name;
-    let itself = same(&parent.object, &child.name) && same(parent.schema.as_deref().unwrap_or("dbo"), &child.schema);
+    let itself = child.naming.same(&parent.object, &child.name)
+        && same(parent.schema.as_deref().unwrap_or("dbo"), &child.schema);
     let found = if itself { Some(child) } else { binder.context.find(parent).map(|table| &*table.object) };
     let parent = found.ok_or_else(|| error!(1767, "Foreign key '{name}' references invalid table '{parent}'."))?;
     let wanted = if parent_columns.is_empty() {

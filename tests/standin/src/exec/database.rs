@@ -100,9 +100,25 @@ impl Session {
                     }
                     self.has_to_itself(&database)?;
                 }
-                self.atomically(|session| session.update_database(database.id, |database| alter(database, change)))
+                self.atomically(|session| {
+                    session.update_database(database.id, |database| alter(database, change))?;
+                    if matches!(change, DatabaseAction::Collate(_)) {
+                        session.follow_collation(database.id)
+                    } else {
+                        Ok(())
+                    }
+                })
             }
         }
+    }
+
+    fn follow_collation(&mut self, database: i32) -> Result<()> {
+        let world = self.context()?.world;
+        for table in world.tables(database) {
+            self.lock(Resource::Schema(table.object.key()))?;
+            self.put_table(table.redefined(|object| object.naming = world.databases[&database].naming()));
+        }
+        Ok(())
     }
 
     /// Gives sessions that are on their way out a moment to leave.

@@ -76,8 +76,10 @@ impl Session {
             }
             Definition::DropSchema(name, if_exists) => {
                 let context = self.context()?;
-                if let Some(table) =
-                    context.world.tables(context.database.id).find(|table| same(&table.object.schema, name))
+                if let Some(table) = context
+                    .world
+                    .tables(context.database.id)
+                    .find(|table| table.object.naming.same(&table.object.schema, name))
                 {
                     bail!(
                         3729,
@@ -92,7 +94,7 @@ impl Session {
                     );
                 }
                 self.change_database("CONTROL", |database| {
-                    database.schemas.retain(|schema| !same(&schema.1, name));
+                    database.schemas.retain(|schema| !context.database.naming().same(&schema.1, name));
                     Ok(())
                 })
             }
@@ -201,7 +203,7 @@ impl Session {
             bail!(262, "CREATE TABLE permission denied in database '{}'.", database.name);
         }
         self.claim_name(database.id, schema, &name.object)?;
-        Ok(Object::new(database.id, schema, &name.object))
+        Ok(Object { naming: database.naming(), ..Object::new(database.id, schema, &name.object) })
     }
 
     pub fn put_table(&mut self, table: Table) {

@@ -50,7 +50,7 @@ impl Session {
             {
                 return Err(taken());
             }
-            if !same(&object.name, &new) {
+            if !object.naming.same(&object.name, &new) {
                 self.claim_name(object.database, &object.schema, &new)?;
             }
             object.name = new;

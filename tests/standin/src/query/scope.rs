@@ -6,7 +6,7 @@ use super::aggregate::Grouping;
 use super::window::Window;
 use super::{Binder, Expr, Field};
 use crate::error::Result;
-use crate::storage::{Object, Table, same};
+use crate::storage::{Object, Table};
 use crate::syntax::ast::Name;
 
 /// The tables of one FROM clause.
@@ -67,8 +67,9 @@ impl Binder {
     /// The slot and table, among those in scope, that an UPDATE, DELETE or MERGE names as its target.
     pub fn target(&mut self, name: &Name) -> Option<(usize, Option<Arc<Table>>)> {
         let named = self.context.find(name).map(|table| table.object.key());
+        let naming = self.context.database.naming();
         let entries = &self.scope().entries;
-        let by_alias = entries.iter().find(|entry| name.schema.is_none() && same(&entry.name, &name.object));
+        let by_alias = entries.iter().find(|entry| name.schema.is_none() && naming.same(&entry.name, &name.object));
         let by_table = || {
             entries
                 .iter()
@@ -78,16 +79,24 @@ impl Binder {
     }
 
     pub(super) fn column(&mut self, parts: &[String]) -> Result<Expr> {
+        let naming = self.context.database.naming();
         let (name, qualifier) = (&parts[parts.len() - 1], parts.iter().rev().nth(1));
         for (depth, scope) in self.scopes.iter().enumerate().rev() {
             let entries = scope
                 .entries
                 .iter()
                 .enumerate()
-                .filter(|(_, entry)| qualifier.is_none_or(|table| same(&entry.name, table)));
+                .filter(|(_, entry)| qualifier.is_none_or(|table| naming.same(&entry.name, table)));
             let found: Vec<_> = entries
                 .clone()
-                .filter_map(|(at, entry)| Some((at, entry.fields.iter().position(|field| same(&field.name, name))?)))
+                .filter_map(|(at, entry)| {
+                    Some((
+                        at,
+                        entry.fields.iter().position(|field| {
+                            entry.table.as_ref().map_or(naming, |table| table.object.naming).same(&field.name, name)
+                        })?,
+                    ))
+                })
                 .collect();
             match found[..] {
                 [(entry, position)] => return self.read(depth, entry, position),
@@ -97,7 +106,7 @@ impl Binder {
             }
         }
         if qualifier.is_some_and(|table| {
-            !self.scopes.iter().flat_map(|scope| &scope.entries).any(|entry| same(&entry.name, table))
+            !self.scopes.iter().flat_map(|scope| &scope.entries).any(|entry| naming.same(&entry.name, table))
         }) {
             bail!(4104, "The multi-part identifier \"{}\" could not be bound.", parts.join("."));
         }
@@ -106,13 +115,13 @@ impl Binder {
 
     /// The columns that `*` or `table.*` stands for.
     pub(super) fn star(&mut self, table: Option<&str>) -> Result<Vec<(String, Expr)>> {
-        let depth = self.scopes.len() - 1;
+        let (depth, naming) = (self.scopes.len() - 1, self.context.database.naming());
         let mut wanted = Vec::new();
         for (at, entry) in self.scopes[depth]
             .entries
             .iter()
             .enumerate()
-            .filter(|(_, entry)| table.is_none_or(|table| same(&entry.name, table)))
+            .filter(|(_, entry)| table.is_none_or(|table| naming.same(&entry.name, table)))
         {
             let shown = entry.fields.iter().enumerate().filter(|(_, field)| !field.hidden);
             wanted.extend(shown.map(|(position, field)| (at, position, field.name.clone())));

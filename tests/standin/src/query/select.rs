@@ -9,7 +9,7 @@ use super::join::{Relation, filter};
 use super::scope::Scope;
 use super::{Binder, Env, Expr, Field, Query, Saved, Scan, each};
 use crate::error::Result;
-use crate::storage::same;
+
 use crate::syntax::ast::{self, Body, Item, SetOperator};
 use crate::types::key::{self, Key};
 use crate::types::{Kind, Row, Value};
@@ -108,7 +108,9 @@ impl Binder {
         let mut exprs = Vec::new();
         for ast::Order { by, .. } in order {
             let item = match by {
-                ast::Expr::Column(parts) if parts.len() == 1 => items.iter().find(|item| same(&item.0, &parts[0])),
+                ast::Expr::Column(parts) if parts.len() == 1 => {
+                    items.iter().find(|item| self.context.database.naming().same(&item.0, &parts[0]))
+                }
                 ast::Expr::Literal(_, Value::Int(number)) => match items.get((*number as usize).wrapping_sub(1)) {
                     None => bail!(
                         108,

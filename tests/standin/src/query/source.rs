@@ -49,7 +49,7 @@ impl Binder {
     }
 
     fn derived(&mut self, query: Query, alias: &str, columns: &[String]) -> Result<Relation> {
-        let query = with_names(query, alias, columns)?;
+        let query = self.with_names(query, alias, columns)?;
         Ok(Relation::Rows { slot: self.expose(alias, query.fields.clone()), query })
     }
 
@@ -120,11 +120,16 @@ impl Binder {
         let (mut query, columns) = (query?, &table.object.columns);
         // `SELECT *` in a view keeps to the columns that it had when the view was made.
         query.fields.truncate(columns.len());
-        with_names(query, &table.object.name, &columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>())
+        self.with_names(
+            query,
+            &table.object.name,
+            &columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>(),
+        )
     }
 
     fn common_table(&mut self, cte: &ast::Cte) -> Result<Query> {
-        with_names(self.query(&cte.query)?, &cte.name, &cte.columns)
+        let query = self.query(&cte.query)?;
+        self.with_names(query, &cte.name, &cte.columns)
     }
 
     fn table_function(&mut self, name: &Name, arguments: &[ast::Expr]) -> Result<Query> {
@@ -178,22 +183,26 @@ impl Binder {
             _ => Err(invalid_object(name)),
         }
     }
-}
 
-/// Renames the columns, if names are given, and checks that each has a name of its own.
-fn with_names(mut query: Query, table: &str, names: &[String]) -> Result<Query> {
-    if !names.is_empty() && names.len() != query.fields.len() {
-        bail!(8158, "'{table}' has a different number of columns than were specified in the column list.");
-    }
-    query.fields.iter_mut().zip(names).for_each(|(field, name)| field.name = name.clone());
-    let mut seen = std::collections::HashSet::new();
-    for (number, field) in (1..).zip(&query.fields) {
-        if field.name.is_empty() {
-            bail!(8155, "No column name was specified for column {number} of '{table}'.");
+    /// Renames the columns, if names are given, and checks that each has a name of its own.
+    fn with_names(&self, mut query: Query, table: &str, names: &[String]) -> Result<Query> {
+        if !names.is_empty() && names.len() != query.fields.len() {
+            bail!(8158, "'{table}' has a different number of columns than were specified in the column list.");
         }
-        if !seen.insert(field.name.to_lowercase()) {
-            bail!(8156, "The column '{}' was specified multiple times for '{table}'.", field.name);
+        query.fields.iter_mut().zip(names).for_each(|(field, name)| field.name = name.clone());
+        let mut seen = std::collections::HashSet::new();
+        for (number, field) in (1..).zip(&query.fields) {
+            if field.name.is_empty() {
+                bail!(8155, "No column name was specified for column {number} of '{table}'.");
+            }
+            if !seen.insert(if self.context.database.naming().case_matters {
+                field.name.clone()
+            } else {
+                field.name.to_lowercase()
+            }) {
+                bail!(8156, "The column '{}' was specified multiple times for '{table}'.", field.name);
+            }
         }
+        Ok(query)
     }
-    Ok(query)
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use super::log::Log;
-use super::same;
 use super::security::{Access, Login};
+use super::{Naming, same};
 use crate::cdc::job::Job;
 use crate::error::Result;
 use crate::types::value::new_guid;
@@ -100,12 +100,16 @@ impl Database {
         }
     }
 
+    pub fn naming(&self) -> Naming {
+        Naming { case_matters: !self.collation.ignores_case }
+    }
+
     pub fn is_system(&self) -> bool {
         self.id <= 4
     }
 
     pub fn schema(&self, name: &str) -> Option<&(i32, String)> {
-        self.schemas.iter().find(|schema| same(&schema.1, name))
+        self.schemas.iter().find(|schema| self.naming().same(&schema.1, name))
     }
 
     pub fn schema_id(&self, name: &str) -> Option<i32> {

@@ -27,12 +27,25 @@ pub type TableId = (i32, i32);
 pub struct World {
     pub databases: OrdMap<i32, Arc<Database>>,
     tables: OrdMap<TableId, Arc<Table>>,
-    names: OrdMap<(i32, String), i32>,
+    /// By name in lower case, which several tables may share where case matters.
+    names: OrdMap<(i32, String), Vec<i32>>,
     /// Rises with every commit.
     commits: u64,
 }
 
-/// Identifiers ignore case in every database.
+/// How a database compares the names in it, which follows from its collation.
+#[derive(Clone, Copy, Default)]
+pub struct Naming {
+    pub case_matters: bool,
+}
+
+impl Naming {
+    pub fn same(self, left: &str, right: &str) -> bool {
+        if self.case_matters { left == right } else { same(left, right) }
+    }
+}
+
+/// Compares names whatever their case.
 pub fn same(left: &str, right: &str) -> bool {
     left.eq_ignore_ascii_case(right) || (!left.is_ascii() && left.to_lowercase() == right.to_lowercase())
 }
@@ -57,7 +70,11 @@ impl World {
     }
 
     pub fn named(&self, database: i32, schema: &str, name: &str) -> Option<&Arc<Table>> {
-        self.table((database, *self.names.get(&name_key(database, schema, name))?))
+        let mut tables =
+            self.names.get(&name_key(database, schema, name))?.iter().filter_map(|&id| self.table((database, id)));
+        tables.find(|table| {
+            table.object.naming.same(&table.object.schema, schema) && table.object.naming.same(&table.object.name, name)
+        })
     }
 
     pub fn tables(&self, database: i32) -> impl Iterator<Item = &Arc<Table>> {
@@ -77,12 +94,12 @@ impl World {
         {
             return;
         }
-        // Another table may have taken the old name already, as when two swap names.
-        if let Some(old) = old.map(|old| name(&old)).filter(|old| self.names.get(old) == Some(&id.1)) {
-            self.names.remove(&old);
+        if let Some(old) = old.map(|old| name(&old)) {
+            let others: Vec<i32> = self.names[&old].iter().copied().filter(|&other| other != id.1).collect();
+            set(&mut self.names, old, Some(others).filter(|others| !others.is_empty()));
         }
         if let Some(new) = table {
-            self.names.insert(name(&new), id.1);
+            self.names.entry(name(&new)).or_default().push(id.1);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{TableId, next_id, same};
+use super::{Naming, TableId, next_id};
 use crate::error::Result;
 use crate::syntax::ast::{Condition, Expr, Query};
 use crate::types::{Kind, Type, Value, temporal};
@@ -13,6 +13,7 @@ pub struct Object {
     pub id: i32,
     pub schema: String,
     pub name: String,
+    pub naming: Naming,
     pub created: Value,
     pub modified: Value,
     /// Made by the server itself, as the CDC tables are.
@@ -185,7 +186,7 @@ impl Object {
     }
 
     pub fn find(&self, name: &str) -> Option<usize> {
-        self.columns.iter().position(|column| same(&column.name, name))
+        self.columns.iter().position(|column| self.naming.same(&column.name, name))
     }
 
     pub fn require(&self, name: &str) -> Result<usize> {

@@ -71,7 +71,7 @@ impl<'a> Reader<'a> {
             let [_, _, name] = [self.short_text()?, self.short_text()?, self.short_text()?];
             return Ok(Described { ty: kind_with(|kind| kind.name() == name)?.into(), framing: Framing::Chunks });
         }
-        let kind = kind_with(|kind| kind.system_type_id() == i32::from(code) && kind != Kind::Json)?;
+        let kind = kind_with(|kind| code::of(kind) == code && kind != Kind::Json)?;
         let skipped = match kind {
             Kind::Guid | Kind::Xml | Kind::Decimal | Kind::Numeric => 1,
             Kind::Variant | Kind::Text | Kind::NText | Kind::Image => 4,
@@ -165,7 +165,7 @@ fn content(bytes: &[u8], ty: &Type) -> Result<Value> {
         Family::Text => utf16_units(bytes).into(),
         Family::Variant => {
             let [code, _] = reader.array()?;
-            let kind = kind_with(|kind| kind.system_type_id() == i32::from(code))?;
+            let kind = kind_with(|kind| code::of(kind) == code)?;
             let collation = if kind.is_collated() { reader.collation(ty.collation)? } else { ty.collation };
             let inner = reader.parameters(kind)?.collated(collation);
             Value::variant(inner, content(reader.0, &inner)?)

@@ -36,7 +36,7 @@ pub fn describe(out: &mut Vec<u8>, ty: &Type, nullable: bool, flags: u16) {
     if let Some(code) = code::nullable(ty.kind).filter(|_| nullable) {
         return out.extend([code, ty.max_length() as u8]);
     }
-    out.push(ty.kind.system_type_id() as u8);
+    out.push(code::of(ty.kind));
     match ty.kind {
         Kind::Guid => out.push(16),
         Kind::Xml => out.push(0),
@@ -162,7 +162,7 @@ fn content(out: &mut Vec<u8>, value: &Value, ty: &Type) {
                 kind if kind.has_fraction() => vec![ty.scale],
                 _ => Vec::new(),
             };
-            out.extend([ty.kind.system_type_id() as u8, properties.len() as u8]);
+            out.extend([code::of(ty.kind), properties.len() as u8]);
             out.extend(properties);
             content(out, value, ty);
         }

@@ -33,7 +33,11 @@ mod code {
     pub const UNBOUNDED: u16 = 0xFFFF;
     pub const CHUNKED_NULL: u64 = u64::MAX;
 
-    /// A type of fixed size has a second code for columns that may be NULL. Its first is its system type id.
+    pub fn of(kind: Kind) -> u8 {
+        if kind == Kind::Bit { 0x32 } else { kind.system_type_id() as u8 }
+    }
+
+    /// A type of fixed size has a second code for columns that may be NULL.
     pub fn nullable(kind: Kind) -> Option<u8> {
         Some(match kind {
             Kind::TinyInt | Kind::SmallInt | Kind::Int | Kind::BigInt => 0x26,

@@ -92,3 +92,20 @@ async fn the_old_version_refuses_what_came_later() {
         ])
         .await;
 }
+
+#[tokio::test]
+async fn names_follow_the_collation_of_their_database() {
+    let (_server, mut client) = Server::with_shop().await;
+    client.run("CREATE DATABASE strict COLLATE Latin1_General_CS_AS").await;
+    client
+        .run("USE strict; CREATE TABLE t (a int, A int); CREATE TABLE T (b int); INSERT t (A, a) VALUES (2, 1)")
+        .await;
+    client
+        .expect(&[
+            ("SELECT A, a FROM (SELECT * FROM t) x", Ok("2,1")),
+            ("SELECT B FROM T", Err(207)),
+            ("SELECT 1 FROM DBO.t", Err(208)),
+            ("DROP TABLE T; SELECT name FROM sys.tables", Ok("t")),
+        ])
+        .await;
+}

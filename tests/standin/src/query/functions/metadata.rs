@@ -120,7 +120,7 @@ fn object(context: &Context, ids: &[String]) -> Option<Listed> {
 }
 
 fn column(table: &Listed, name: &str) -> Option<Column> {
-    table.columns().into_iter().find(|column| same(&column.name, name))
+    table.columns().into_iter().find(|column| table.owner.naming.same(&column.name, name))
 }
 
 fn types(context: &Context) -> impl Iterator<Item = (i32, &str)> {
