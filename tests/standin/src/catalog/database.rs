@@ -5,12 +5,31 @@ use crate::cdc::job::Scan;
 use crate::error::Result;
 use crate::query::Context;
 use crate::query::context::SYSNAME_ID;
+use crate::storage::Object;
 use crate::storage::log::lsn;
 use crate::storage::security::Scope;
 use crate::types::value::hex;
 use crate::types::{Family, KINDS, Kind, Row, Type, Value, temporal};
 
-pub const VIEWS: [View; 8] = [
+pub const VIEWS: [View; 10] = [
+    View {
+        name: "sys.change_tracking_tables",
+        columns: "object_id int, is_track_columns_updated_on bit, min_valid_version bigint, begin_version bigint, \
+                  cleanup_version bigint",
+        rows: |context| {
+            let describe = |object: &Object| {
+                context.min_valid_version(object).map(|version| row![object.id, false, version, version, ()])
+            };
+            Ok(context.visible_tables().filter_map(|table| describe(&table.object)).collect())
+        },
+    },
+    View {
+        name: "sys.sql_expression_dependencies",
+        columns: "referencing_id int, referencing_minor_id int, referencing_class tinyint, is_schema_bound_reference \
+                  bit, referenced_class tinyint, referenced_schema_name sysname, referenced_entity_name sysname, \
+                  referenced_id int, referenced_minor_id int",
+        rows: dependencies,
+    },
     View {
         name: "sys.schemas",
         columns: "name sysname, schema_id int, principal_id int",
@@ -152,6 +171,32 @@ fn types(context: &Context) -> Result<Vec<Row>> {
     let aliases =
         database.aliases.iter().map(|alias| describe(&alias.name, alias.id, &alias.schema, alias.ty, alias.nullable));
     Ok(built_in.chain([describe("sysname", SYSNAME_ID, "sys", Type::sysname(), false)]).chain(aliases).collect())
+}
+
+/// Only those of computed columns on the columns beside them.
+fn dependencies(context: &Context) -> Result<Vec<Row>> {
+    if !context.rights().allows("VIEW DEFINITION", &[]) {
+        bail!(
+            229,
+            "The SELECT permission was denied on the object 'sql_expression_dependencies', database \
+             'mssqlsystemresource', schema 'sys'."
+        );
+    }
+    let mut rows = Vec::new();
+    for object in context.visible_tables().map(|table| &table.object) {
+        for (id, words) in object
+            .columns
+            .iter()
+            .filter_map(|column| Some((column.id, crate::syntax::words(&column.computed.as_ref()?.1))))
+        {
+            let read =
+                object.columns.iter().filter(|column| words.iter().any(|word| object.naming.same(word, &column.name)));
+            rows.extend(
+                read.map(|column| row![object.id, id, 1, true, 1, &object.schema, &object.name, object.id, column.id]),
+            );
+        }
+    }
+    Ok(rows)
 }
 
 fn permissions(context: &Context) -> Result<Vec<Row>> {

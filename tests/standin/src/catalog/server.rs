@@ -36,7 +36,15 @@ pub const VIEWS: [View; 7] = [
     View {
         name: "sys.change_tracking_databases",
         columns: "database_id int, is_auto_cleanup_on tinyint, retention_period int, retention_period_units tinyint",
-        rows: |_| Ok(Vec::new()),
+        rows: |context| {
+            Ok(context
+                .world
+                .databases
+                .values()
+                .filter(|one| one.tracks_changes)
+                .map(|one| row![one.id, 1, one.retention.0, one.retention.1])
+                .collect())
+        },
     },
     View {
         name: "sys.server_principals",

@@ -43,7 +43,7 @@ const COLUMNS: &str = column_columns!(
     is_masked bit, graph_type int, vector_dimensions int, vector_base_type tinyint, vector_base_type_desc nvarchar(10)"
 );
 
-pub const VIEWS: [View; 23] = [
+pub const VIEWS: [View; 22] = [
     View {
         name: "sys.objects",
         columns: OBJECTS,
@@ -245,17 +245,11 @@ pub const VIEWS: [View; 23] = [
             })
         },
     },
-    // Neither triggers nor Change Tracking can be set up here, so these two are truly empty.
+    // No trigger can be made here, so this is truly empty.
     View {
         name: "sys.triggers",
         columns: "name sysname, object_id int, parent_class tinyint, parent_id int, is_ms_shipped bit, is_disabled \
                   bit, is_instead_of_trigger bit",
-        rows: |_| Ok(Vec::new()),
-    },
-    View {
-        name: "sys.change_tracking_tables",
-        columns: "object_id int, is_track_columns_updated_on bit, min_valid_version bigint, begin_version bigint, \
-                  cleanup_version bigint",
         rows: |_| Ok(Vec::new()),
     },
     View {

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::query::{Context, Expr, Field};
 use crate::storage::log::Record;
 use crate::storage::object::new_hobt;
+use crate::storage::tracking::Event;
 use crate::storage::{Change, Column, Object, Table, same};
 use crate::syntax::ast::{self, Alteration, ColumnSpec, Element, Name};
 use crate::types::{Kind, Row, Type, temporal};
@@ -42,6 +43,23 @@ impl Session {
             Alteration::Transfer(schema) => {
                 object.schema = context.database_of(&object).require_schema(schema)?.into();
                 self.claim_name(object.database, &object.schema, &object.name)?;
+            }
+            Alteration::Track(on) => {
+                match (on, object.tracked) {
+                    (true, true) => bail!(4996, "Change tracking is already enabled for table '{name}'."),
+                    (false, false) => bail!(4998, "Change tracking is not enabled on table '{name}'."),
+                    _ if !context.database_of(&object).tracks_changes => bail!(
+                        1718,
+                        "Change tracking must be enabled on the database before it can be enabled on table '{name}'."
+                    ),
+                    _ if object.primary_key().is_none() => bail!(
+                        4997,
+                        "Cannot enable change tracking on table '{name}'. Change tracking requires a primary key on \
+                         the table."
+                    ),
+                    _ => object.tracked = *on,
+                }
+                self.transaction().track(object.database, Event::Started(object.id));
             }
             Alteration::Rebuild => object.hobts.fill_with(new_hobt),
             Alteration::Versioning(versioning) => return self.set_versioning(&table, versioning),
@@ -328,6 +346,13 @@ fn drop_named(context: &Context, object: &mut Object, name: &str, if_exists: boo
                 "The constraint '{name}' is being referenced by table '{}', foreign key constraint '{}'.",
                 child.object.name,
                 key.constraint.name
+            );
+        }
+        if index.primary && object.tracked {
+            bail!(
+                3735,
+                "The primary key constraint '{name}' cannot be dropped because change tracking is enabled on the \
+                 table."
             );
         }
         if index.is_clustered() {

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::storage::database::Live;
 use crate::storage::locks::Resource;
 use crate::storage::log::{Commit, Log};
+use crate::storage::tracking::{Event, Tracking};
 use crate::storage::{Database, MASTER, Table, same};
 use crate::syntax::ast::{DatabaseAction, Expr};
 use crate::types::value::new_guid;
@@ -18,6 +19,7 @@ use crate::types::{Collation, Kind};
 pub struct Backup {
     database: Arc<Database>,
     tables: Vec<Table>,
+    tracking: Tracking,
     position: u64,
     pending: VecDeque<Arc<Commit>>,
     rowversion: u64,
@@ -134,7 +136,7 @@ impl Session {
         Ok(true)
     }
 
-    fn replace_database(&mut self, old: Option<&Database>, new: Option<(&Database, &[Table])>) -> Result<()> {
+    fn replace_database(&mut self, old: Option<&Database>, new: Option<(&Database, &Backup)>) -> Result<()> {
         let _capture_paused = old.map(|old| old.live.job.scanning.lock().unwrap());
         self.atomically(|session| {
             let transaction = session.transaction();
@@ -143,9 +145,10 @@ impl Session {
                 tables.into_iter().for_each(|id| transaction.set_table(id, None));
                 transaction.set_database(old.id, None);
             }
-            if let Some((database, tables)) = new {
+            if let Some((database, backup)) = new {
+                transaction.track(database.id, Event::Replaced(backup.tracking.clone()));
                 transaction.set_database(database.id, Some(database.clone()));
-                tables.iter().for_each(|table| session.put_table(copy(table, database.id)));
+                backup.tables.iter().for_each(|table| session.put_table(copy(table, database.id)));
             }
             Ok(())
         })
@@ -159,6 +162,7 @@ impl Session {
         let backup = Backup {
             database: database.clone(),
             tables: world.tables(database.id).map(|table| copy(table, database.id)).collect(),
+            tracking: world.tracking.get(&database.id).cloned().unwrap_or_default(),
             pending: live.log.pending.lock().unwrap().clone(),
             position: live.log.position.load(Ordering::Relaxed),
             rowversion: live.rowversion.load(Ordering::Relaxed),
@@ -208,7 +212,7 @@ impl Session {
             live: Live { log, rowversion: backup.rowversion.into(), ..Live::default() }.into(),
             ..Database::clone(&backup.database)
         };
-        self.replace_database(existing.as_deref(), Some((&database, &backup.tables)))?;
+        self.replace_database(existing.as_deref(), Some((&database, &backup)))?;
         if database.cdc_enabled && !has("keep_cdc") && !same(name, &backup.database.name) {
             let home = std::mem::replace(&mut self.status.database, database.id);
             let disabled = self.internal("EXEC sys.sp_cdc_disable_db", &[]);
@@ -235,6 +239,21 @@ fn alter(database: &mut Database, change: &DatabaseAction) -> Result<()> {
                     "read_committed_snapshot" => database.read_committed_snapshot = setting == "on",
                     access @ ("read_only" | "read_write") => database.read_only = access == "read_only",
                     users @ ("single_user" | "multi_user") => database.single_user = users == "single_user",
+                    "change_tracking" => {
+                        database.tracks_changes = setting != "off";
+                        if let [.., period, unit] = &option[..]
+                            && let Ok(period) = period.parse()
+                        {
+                            database.retention = (
+                                period,
+                                match unit.as_str() {
+                                    "minutes" => 1,
+                                    "hours" => 2,
+                                    _ => 3,
+                                },
+                            );
+                        }
+                    }
                     "recovery" => database.simple_recovery = setting == "simple",
                     "auto_close"
                     | "auto_shrink"

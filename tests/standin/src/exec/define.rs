@@ -13,6 +13,7 @@ use crate::query::context::{Temporary, is_temporary};
 use crate::storage::database::{Alias, Partitioning};
 use crate::storage::locks::Resource;
 use crate::storage::security::{Rights, Scope};
+use crate::storage::tracking::Event;
 use crate::storage::{Column, Database, Object, TEMPDB, Table, name_key, same};
 use crate::syntax::ast::{ColumnSpec, Definition, Element, Name, Placement, Query, Versioning};
 use crate::types::{Collation, Family, Kind, Type, key};
@@ -352,6 +353,9 @@ impl Session {
                 13545,
                 "Truncate failed on table '{name}' because it is not a supported operation on system-versioned tables."
             );
+        }
+        if table.object.tracked {
+            self.transaction().track(table.object.database, Event::Started(table.object.id));
         }
         self.put_table(Table::new(Object { last_identity: Arc::default(), ..Object::clone(&table.object) }));
         Ok(())

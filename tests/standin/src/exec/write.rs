@@ -10,6 +10,7 @@ use crate::storage::locks::Resource;
 use crate::storage::log::Record;
 use crate::storage::object::ForeignKey;
 use crate::storage::table::starting_with;
+use crate::storage::tracking::Event;
 use crate::storage::{Change, Database, Object, Table, World};
 use crate::types::key::{self, Key};
 use crate::types::{Row, Value, convert, temporal};
@@ -43,6 +44,9 @@ impl Session {
         if changes.iter().any(|change| change.old.is_some()) {
             self.follow_references(&world, object, &changes)?;
             self.keep_history(&world, table, &changes)?;
+        }
+        if object.tracked {
+            self.transaction().track(database.id, Event::of(table, &changes));
         }
         if !object.captures.is_empty() {
             let first = database.live.log.reserve(changes.len());

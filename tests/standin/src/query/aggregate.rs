@@ -7,6 +7,7 @@ use super::arithmetic::{invalid_operand, varying};
 use super::condition::Condition;
 use super::expression::key_of;
 use super::join::Relation;
+use super::select::{Ordering, order_key};
 use super::{Binder, Env, Expr, Saved, Scan, each};
 use crate::error::Result;
 use crate::syntax::ast;
@@ -31,6 +32,7 @@ pub struct Aggregate {
     argument: Expr,
     distinct: bool,
     separator: Value,
+    order: Ordering,
     pub ty: Type,
 }
 
@@ -38,7 +40,7 @@ pub struct Aggregate {
 pub struct Accumulator {
     count: i64,
     value: Value,
-    text: Vec<u16>,
+    parts: Vec<(Key, Value)>,
     seen: Option<HashSet<Key>>,
 }
 
@@ -63,9 +65,7 @@ impl Aggregate {
                     Value::exact(state.value.digits().checked_add(value.digits()).ok_or_else(|| overflow(&self.ty))?);
             }
             Function::Checksum => state.value = Value::Int((state.value.digits() ^ value.digits()) as i64),
-            Function::Join => {
-                state.text.extend(self.separator.units().iter().filter(|_| state.count > 1).chain(value.units()))
-            }
+            Function::Join => state.parts.push((order_key(&self.order, env)?, value)),
             Function::Count | Function::Min | Function::Max => {}
         }
         Ok(())
@@ -87,14 +87,19 @@ impl Aggregate {
                     &self.ty,
                 )
             }
-            Function::Join if state.text.len() > self.ty.length as usize => {
-                bail!(
-                    9829,
-                    "STRING_AGG aggregation result exceeded the limit of 8000 bytes. Use LOB types to avoid result \
-                     truncation."
-                )
+            Function::Join => {
+                let mut parts: Vec<_> = state.parts.iter().collect();
+                parts.sort_by_key(|part| &part.0);
+                let text = parts.iter().map(|part| part.1.units()).collect::<Vec<_>>().join(self.separator.units());
+                if text.len() > self.ty.length as usize {
+                    bail!(
+                        9829,
+                        "STRING_AGG aggregation result exceeded the limit of 8000 bytes. Use LOB types to avoid \
+                         result truncation."
+                    );
+                }
+                Ok(text.into())
             }
-            Function::Join => Ok(state.text[..].into()),
             _ => Ok(state.value.clone()),
         }
     }
@@ -253,7 +258,14 @@ impl Binder {
             (_, Family::Float) => Kind::Float.into(),
             _ => return Err(invalid_operand(&from, &call.name)),
         };
-        Ok(Some(Aggregate { function, argument, distinct: call.distinct, separator, ty }))
+        Ok(Some(Aggregate {
+            function,
+            argument,
+            distinct: call.distinct,
+            separator,
+            order: self.ordering(&call.order, &[])?,
+            ty,
+        }))
     }
 
     pub(super) fn grouped(&mut self, call: &ast::Call) -> Result<Option<Expr>> {

@@ -14,6 +14,7 @@ mod scope;
 mod seek;
 mod select;
 mod source;
+mod tracking;
 mod window;
 
 use std::rc::Rc;

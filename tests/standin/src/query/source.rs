@@ -25,6 +25,10 @@ impl Binder {
                 let (query, uses) = self.tracking(|binder| binder.table_function(name, arguments))?;
                 self.derived(Query { uses, ..query }, alias.as_ref().unwrap_or(&name.object), columns)
             }
+            Source::Changes { table, since, alias } => {
+                let (query, uses) = self.tracking(|binder| binder.changed_keys(table, since))?;
+                self.derived(Query { uses, ..query }, alias, &[])
+            }
             Source::Derived { query, alias, columns } => {
                 let siblings = if lateral { Vec::new() } else { std::mem::take(&mut self.scope().entries) };
                 let query = self.query(query)?;

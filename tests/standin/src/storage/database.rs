@@ -26,6 +26,9 @@ pub struct Database {
     pub single_user: bool,
     pub simple_recovery: bool,
     pub cdc_enabled: bool,
+    pub tracks_changes: bool,
+    /// Change Tracking's period and its unit: 1 for minutes, 2 for hours, 3 for days.
+    pub retention: (i32, u8),
     pub max_bytes: Option<u64>,
     pub schemas: Vec<(i32, String)>,
     pub aliases: Vec<Alias>,
@@ -90,6 +93,8 @@ impl Database {
             single_user: false,
             simple_recovery: false,
             cdc_enabled: false,
+            tracks_changes: false,
+            retention: (2, 3),
             max_bytes: None,
             schemas: (1..).zip(["dbo", "guest", "INFORMATION_SCHEMA", "sys"].map(String::from)).collect(),
             aliases: Vec::new(),

@@ -6,6 +6,7 @@ pub mod log;
 pub mod object;
 pub mod security;
 pub mod table;
+pub mod tracking;
 pub mod transaction;
 
 use std::sync::Arc;
@@ -29,6 +30,8 @@ pub struct World {
     tables: OrdMap<TableId, Arc<Table>>,
     /// By name in lower case, which several tables may share where case matters.
     names: OrdMap<(i32, String), Vec<i32>>,
+    /// By database. Only a commit changes it.
+    pub tracking: OrdMap<i32, tracking::Tracking>,
     /// Rises with every commit.
     commits: u64,
 }

@@ -35,6 +35,8 @@ pub struct Object {
     pub hobts: Vec<i64>,
     /// The history table of a system-versioned table.
     pub history: Option<i32>,
+    /// Change Tracking is on.
+    pub tracked: bool,
     /// The change tables that capture this table.
     pub captures: Vec<i32>,
     /// Set on a change table.

@@ -8,6 +8,7 @@ use imbl::OrdSet;
 use super::locks::{Hold, Locks, Resource, State, Waiter, Writer};
 use super::log::Record;
 use super::table::Key;
+use super::tracking::Event;
 use super::{Change, Database, Table, TableId, World, identical, set};
 use crate::error::{Error, Result};
 use crate::types::{Value, temporal};
@@ -37,6 +38,7 @@ struct Work {
 pub struct Savepoint {
     work: Work,
     records: usize,
+    events: usize,
 }
 
 pub struct Transaction {
@@ -44,6 +46,7 @@ pub struct Transaction {
     spid: i32,
     work: Work,
     records: Vec<(i32, Record)>,
+    events: Vec<(i32, Event)>,
     /// In UTC ticks.
     pub began: i64,
     /// Under SNAPSHOT isolation, from the first read of data: the view no longer follows commits.
@@ -54,7 +57,15 @@ impl Transaction {
     pub fn begin(store: &Arc<Store>, spid: i32) -> Self {
         let world = store.latest();
         let work = Work { base: world.clone(), view: world, tables: OrdSet::new(), databases: OrdSet::new() };
-        Self { store: store.clone(), spid, work, records: Vec::new(), began: temporal::now().0, pinned: false }
+        Self {
+            store: store.clone(),
+            spid,
+            work,
+            records: Vec::new(),
+            events: Vec::new(),
+            began: temporal::now().0,
+            pinned: false,
+        }
     }
 
     pub fn view(&self) -> &World {
@@ -87,12 +98,13 @@ impl Transaction {
     }
 
     pub fn savepoint(&self) -> Savepoint {
-        Savepoint { work: self.work.clone(), records: self.records.len() }
+        Savepoint { work: self.work.clone(), records: self.records.len(), events: self.events.len() }
     }
 
     pub fn restore(&mut self, savepoint: Savepoint) {
         self.work = savepoint.work;
         self.records.truncate(savepoint.records);
+        self.events.truncate(savepoint.events);
         let mut state = self.store.locks.state();
         state.forget_writes(self.spid);
         self.work.tables.iter().for_each(|&id| self.publish(&mut state, id));
@@ -152,6 +164,10 @@ impl Transaction {
 
     pub fn log(&mut self, database: i32, record: Record) {
         self.records.push((database, record));
+    }
+
+    pub fn track(&mut self, database: i32, event: Event) {
+        self.events.push((database, event));
     }
 
     /// Applies one statement's changes, waiting for any transaction that holds one of the same rows or keys.
@@ -214,10 +230,11 @@ impl Transaction {
         if !self.work.tables.is_empty() || !self.work.databases.is_empty() {
             self.refresh();
             self.work.view.commits += 1;
-            let mut by_database: BTreeMap<i32, Vec<Record>> = BTreeMap::new();
-            self.records.drain(..).for_each(|(database, record)| by_database.entry(database).or_default().push(record));
+            for (id, events) in by_database(&mut self.events) {
+                self.work.view.tracking.entry(id).or_default().commit(events);
+            }
             let mut committed = store.committed.lock().unwrap();
-            for (id, records) in by_database {
+            for (id, records) in by_database(&mut self.records) {
                 let began = temporal::fit(
                     temporal::local((self.began, temporal::now().1)),
                     0,
@@ -241,9 +258,16 @@ impl Transaction {
         tables.clear();
         databases.clear();
         self.records.clear();
+        self.events.clear();
         variables.into_iter().for_each(|table| self.set_table(table.object.key(), Some(Table::clone(table))));
         self.commit();
     }
+}
+
+fn by_database<T>(items: &mut Vec<(i32, T)>) -> BTreeMap<i32, Vec<T>> {
+    let mut grouped: BTreeMap<i32, Vec<T>> = BTreeMap::new();
+    items.drain(..).for_each(|(database, item)| grouped.entry(database).or_default().push(item));
+    grouped
 }
 
 fn differs(from: &Table, to: &Table, tree: usize, key: &Key) -> bool {

@@ -74,6 +74,13 @@ impl Parser<'_> {
         self.expect("set")?;
         let options = self.list(|parser| {
             let mut words = vec![parser.keyword()?];
+            if words[0] == "change_tracking" {
+                words.push(parser.after("=", Self::keyword)?.unwrap_or("on".into()));
+                if parser.sees("(") {
+                    words.extend(parser.bracketed_list(Self::tracking_option)?.concat());
+                }
+                return Ok(words);
+            }
             if !matches!(
                 words[0].as_str(),
                 "read_only" | "read_write" | "single_user" | "multi_user" | "restricted_user" | "online" | "offline"
@@ -85,6 +92,15 @@ impl Parser<'_> {
         })?;
         let disconnect = self.eat_any(&["with rollback immediate", "with no_wait"]) == Some("with rollback immediate");
         Ok(DatabaseAction::Set { options, disconnect })
+    }
+
+    /// The retention period and its unit, if that is the option.
+    fn tracking_option(&mut self) -> Result<Vec<String>> {
+        if self.eat("change_retention =") {
+            return Ok(vec![self.setting()?, self.keyword()?]);
+        }
+        self.expect("auto_cleanup =")?;
+        self.keyword().map(|_| Vec::new())
     }
 
     fn security(&mut self) -> Result<Option<Security>> {

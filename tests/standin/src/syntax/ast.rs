@@ -64,6 +64,8 @@ pub struct Call {
     pub name: String,
     pub arguments: Vec<Expr>,
     pub distinct: bool,
+    /// WITHIN GROUP.
+    pub order: Vec<Order>,
     pub over: Option<Window>,
 }
 
@@ -149,10 +151,35 @@ pub enum Item {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Source {
-    Table { name: Name, alias: Option<String>, hints: Vec<String> },
-    Function { name: Name, arguments: Vec<Expr>, alias: Option<String>, columns: Vec<String> },
-    Derived { query: Box<Query>, alias: String, columns: Vec<String> },
-    Join { kind: JoinKind, lateral: bool, left: Box<Source>, right: Box<Source>, on: Option<Box<Condition>> },
+    /// `CHANGETABLE(CHANGES table, since)`.
+    Changes {
+        table: Name,
+        since: Box<Expr>,
+        alias: String,
+    },
+    Table {
+        name: Name,
+        alias: Option<String>,
+        hints: Vec<String>,
+    },
+    Function {
+        name: Name,
+        arguments: Vec<Expr>,
+        alias: Option<String>,
+        columns: Vec<String>,
+    },
+    Derived {
+        query: Box<Query>,
+        alias: String,
+        columns: Vec<String>,
+    },
+    Join {
+        kind: JoinKind,
+        lateral: bool,
+        left: Box<Source>,
+        right: Box<Source>,
+        on: Option<Box<Condition>>,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -323,6 +350,8 @@ pub enum Alteration {
     },
     Versioning(Versioning),
     Transfer(String),
+    /// ENABLE or DISABLE CHANGE_TRACKING.
+    Track(bool),
     Rebuild,
 }
 

@@ -280,6 +280,12 @@ impl Parser<'_> {
     }
 
     fn alteration(&mut self) -> Result<Alteration> {
+        if let Some(switch) = self.eat_any(&["enable change_tracking", "disable change_tracking"]) {
+            if self.eat("with") && self.options()? != ["track_columns_updated", "off"] {
+                unsupported!("TRACK_COLUMNS_UPDATED");
+            }
+            return Ok(Alteration::Track(switch.starts_with("enable")));
+        }
         let validate = self.eat_any(&["with check", "with nocheck"]) != Some("with nocheck");
         let verbs = [
             "add",

@@ -227,8 +227,9 @@ impl Parser<'_> {
                 let starred = matches!(name.as_str(), "count" | "count_big") && self.eat("*");
                 let arguments = if starred || self.sees(")") { Vec::new() } else { self.list(Self::expr)? };
                 self.expect(")")?;
+                let order = self.after("within group", |parser| parser.bracketed(Self::order_by))?.unwrap_or_default();
                 let over = self.after("over", |parser| parser.bracketed(Self::window))?;
-                return Ok(Expr::Call(Call { name, arguments, distinct, over }.into()));
+                return Ok(Expr::Call(Call { name, arguments, distinct, order, over }.into()));
             }
         };
         self.expect(")")?;

@@ -18,17 +18,17 @@ use crate::error::{Error, Result};
 
 /// Words that cannot be a name unless quoted.
 const RESERVED: &str = "\
-    add all alter and any as asc authorization backup begin between break browse bulk by cascade case check \
-    checkpoint close clustered coalesce collate column commit compute constraint contains continue convert create \
-    cross current current_date current_time current_timestamp current_user cursor database dbcc deallocate declare \
-    default delete deny desc distinct distributed double drop else end errlvl escape except exec execute exists \
-    exit external fetch file fillfactor for foreign freetext from full function goto grant group having holdlock \
-    identity identity_insert identitycol if in index inner insert intersect into is join key kill left like lineno \
-    merge national nocheck nonclustered not null nullif of off offsets on open option or order outer over percent \
-    pivot plan primary print proc procedure public raiserror read readtext reconfigure references replication \
-    restore restrict return revert revoke right rollback rowcount rowguidcol rule save schema select session_user \
-    set setuser shutdown some statistics system_user table tablesample textsize then to top tran transaction \
-    trigger truncate union unique unpivot update use user values varying view waitfor when where while with";
+    add all alter and any as asc authorization backup begin between break browse bulk by cascade case check checkpoint \
+     close clustered coalesce collate column commit compute constraint contains continue convert create cross current \
+     current_date current_time current_timestamp current_user cursor database dbcc deallocate declare default delete \
+     deny desc distinct distributed double drop else end errlvl escape except exec execute exists exit external fetch \
+     file fillfactor for foreign freetext from full function goto grant group having holdlock identity \
+     identity_insert identitycol if in index inner insert intersect into is join key kill left like lineno merge \
+     national nocheck nonclustered not null nullif of off offsets on open option or order outer over percent pivot \
+     plan primary print proc procedure public raiserror read readtext reconfigure references replication restore \
+     restrict return revert revoke right rollback rowcount rowguidcol rule save schema select session_user set \
+     setuser shutdown some statistics system_user table tablesample textsize then to top tran transaction trigger \
+     truncate union unique unpivot update use user values varying view waitfor when where while with";
 
 fn is_reserved(word: &str) -> bool {
     static WORDS: std::sync::LazyLock<std::collections::HashSet<&str>> =
@@ -47,6 +47,14 @@ pub fn name(text: &str) -> Option<Name> {
 
 pub fn names(text: &str) -> Result<Vec<String>> {
     Parser::whole(text, false, |parser| parser.list(Parser::any_word))
+}
+
+/// Every keyword and name in a formula.
+pub fn words(text: &str) -> Vec<String> {
+    let tokens = lexer::tokens(text).unwrap_or_default().into_iter();
+    tokens
+        .filter_map(|(token, _)| if let Token::Word(word) | Token::Quoted(word) = token { Some(word) } else { None })
+        .collect()
 }
 
 /// The parameter list of `sp_executesql`.

@@ -222,6 +222,16 @@ impl Parser<'_> {
         if self.sees("(") {
             return self.bracketed(Self::joins);
         }
+        if self.eat("changetable ( changes") {
+            let table = self.name()?;
+            self.expect(",")?;
+            let since = self.unary()?.into();
+            self.expect(")")?;
+            let alias = self
+                .alias()?
+                .ok_or_else(|| error!(22104, "A table returned by the CHANGETABLE function must be aliased."))?;
+            return Ok(Source::Changes { table, since, alias });
+        }
         let name = self.name()?;
         if self.sees("(") && !self.sees("( nolock") {
             return Ok(Source::Function {

@@ -100,3 +100,28 @@ async fn a_restore_takes_the_log_back_and_starts_a_new_fork() {
     assert_ne!(client.run(fork).await, before.1);
     assert_eq!(client.run("SELECT COUNT(*) FROM t").await, "2");
 }
+
+#[tokio::test]
+async fn change_tracking_nets_each_key() {
+    let (_server, mut client) = Server::with_shop().await;
+    let versions = "SELECT CHANGE_TRACKING_CURRENT_VERSION(), CHANGE_TRACKING_MIN_VALID_VERSION(OBJECT_ID('t'))";
+    client
+        .expect(&[
+            ("CREATE TABLE t (id int PRIMARY KEY, n int); ALTER TABLE t ENABLE CHANGE_TRACKING", Err(1718)),
+            ("ALTER DATABASE shop SET CHANGE_TRACKING = ON (CHANGE_RETENTION = 3 HOURS, AUTO_CLEANUP = ON)", Ok("")),
+            (
+                "ALTER TABLE t ENABLE CHANGE_TRACKING; INSERT t VALUES (1, 0), (2, 0); UPDATE t SET id = 3 WHERE id = \
+                 2; UPDATE t SET n = 5",
+                Ok(""),
+            ),
+            (
+                "SELECT c.id, SYS_CHANGE_OPERATION, SYS_CHANGE_VERSION, n FROM CHANGETABLE(CHANGES dbo.t, 1) AS c \
+                 LEFT JOIN t ON t.id = c.id ORDER BY 1",
+                Ok("1,U,3,5;2,D,2,NULL;3,I,3,5"),
+            ),
+            (versions, Ok("3,0")),
+            ("TRUNCATE TABLE t", Ok("")),
+            (versions, Ok("4,4")),
+        ])
+        .await;
+}

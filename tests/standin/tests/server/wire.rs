@@ -45,12 +45,14 @@ async fn bulk_load_fills_a_temporary_table() {
 #[tokio::test]
 async fn every_type_is_readable_as_nullable_as_not_null_and_in_a_variant() {
     let (_server, mut client) = Server::with_shop().await;
-    let numbers = "bit tinyint smallint int bigint real float smallmoney money decimal(5,2) numeric(38,0) binary(4) varbinary(4) char(2) nvarchar(2)";
+    let numbers = "bit tinyint smallint int bigint real float smallmoney money decimal(5,2) numeric(38,0) binary(4) \
+                   varbinary(4) char(2) nvarchar(2)";
     let times = "date time(3) smalldatetime datetime datetime2(0) datetimeoffset";
     let cases = numbers.split(' ').map(|ty| ("1", ty)).chain(times.split(' ').map(|ty| ("'2020-01-02 03:04'", ty)));
     for (literal, ty) in cases.chain([("NEWID()", "uniqueidentifier")]) {
         let sql = format!(
-            "DECLARE @v {ty} = {literal}; DECLARE @t TABLE (v {ty} NOT NULL); INSERT @t VALUES (@v); SELECT @v, v, CAST(v AS sql_variant), 7 FROM @t"
+            "DECLARE @v {ty} = {literal}; DECLARE @t TABLE (v {ty} NOT NULL); INSERT @t VALUES (@v); SELECT @v, v, \
+             CAST(v AS sql_variant), 7 FROM @t"
         );
         let row = client.0.simple_query(sql).await.expect(ty).into_row().await.expect(ty).unwrap();
         let values: Vec<_> = row.into_iter().collect();

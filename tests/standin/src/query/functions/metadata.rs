@@ -9,6 +9,22 @@ use crate::storage::{Column, same};
 use crate::syntax;
 use crate::types::{Collation, KINDS, Kind, Type, Value};
 
+/// Functions that make a computed column non-deterministic.
+const VOLATILE: [&str; 12] = [
+    "getdate",
+    "getutcdate",
+    "sysdatetime",
+    "sysutcdatetime",
+    "sysdatetimeoffset",
+    "current_timestamp",
+    "newid",
+    "rand",
+    "db_name",
+    "suser_sname",
+    "user_name",
+    "app_name",
+];
+
 impl Binder {
     /// A function of the catalog and of its arguments as text.
     pub(super) fn lookup(
@@ -91,6 +107,12 @@ impl Binder {
                 });
                 Ok(last.map(|last| Value::exact(last.into())).into())
             }),
+            ("change_tracking_current_version", 0) => {
+                (Kind::BigInt.into(), |context, _| Ok(context.tracking_version().into()))
+            }
+            ("change_tracking_min_valid_version", 1) => (Kind::BigInt.into(), |context, id| {
+                Ok(object(context, id).and_then(|table| context.min_valid_version(&table.owner)).into())
+            }),
             ("serverproperty", 1) => (variant, server_property),
             ("databasepropertyex", 2) => (variant, database_property),
             ("collationproperty", 2) => (variant, |_, names| {
@@ -154,6 +176,10 @@ fn column_property(context: &Context, texts: &[String]) -> Result<Value> {
         "columnid" => column.id.into(),
         "isidentity" => column.identity.is_some().into(),
         "iscomputed" => column.computed.is_some().into(),
+        "isdeterministic" => column
+            .computed
+            .map(|(_, text)| !syntax::words(&text).iter().any(|word| VOLATILE.iter().any(|name| same(name, word))))
+            .into(),
         "issparse" => column.sparse.into(),
         "iscolumnset" => false.into(),
         "ishidden" | "generatedalwaystype" if context.server.legacy => Value::Null,
