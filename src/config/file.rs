@@ -7,7 +7,7 @@ use std::{
 
 use serde::Deserialize;
 
-use super::TableRule;
+use super::{TableRule, alerts::AlertsSection};
 use crate::error::{Error, Result};
 
 #[derive(Deserialize)]
@@ -17,6 +17,8 @@ pub struct File {
     pub target: Option<TargetSection>,
     #[serde(default)]
     pub table: Vec<TableRule>,
+    #[serde(default)]
+    pub alerts: AlertsSection,
 }
 
 #[derive(Deserialize)]

@@ -1,5 +1,6 @@
 //! `wakeline.toml`, read into checked settings.
 
+mod alerts;
 mod connection;
 mod file;
 mod rules;
@@ -9,6 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use alerts::{Alerting, Channel, Email, MailTls, WebhookFormat};
 pub use connection::{Encryption, Secret, ServerSettings};
 pub use file::{Apply, OnGap};
 use file::{SourceSection, TargetKind, TargetSection};
@@ -25,6 +27,7 @@ pub struct Config {
     pub source: SourceConfig,
     pub target: TargetConfig,
     pub policy: Policy,
+    pub alerting: Alerting,
 }
 
 #[derive(Clone, Debug)]
@@ -96,7 +99,8 @@ impl Config {
         };
         let source = source_config(file.source, folder).map_err(|error| error.during("[source]"))?;
         let target = target_config(target, folder).map_err(|error| error.during("[target]"))?;
-        Ok(Self { path: path.to_owned(), source, target, policy })
+        let alerting = file.alerts.checked(path, folder).map_err(|error| error.during("[alerts]"))?;
+        Ok(Self { path: path.to_owned(), source, target, policy, alerting })
     }
 }
 
@@ -143,7 +147,11 @@ pub fn server_settings(
     match (&server.user, &server.password) {
         _ if server.access_token.is_some() => Ok(server),
         (Some(_), Some(_)) => Ok(server),
-        (None, _) if server.integrated => Ok(server),
+        (None, _) if server.integrated && cfg!(windows) => Ok(server),
+        (None, _) if server.integrated => {
+            Err(Error::usage("only on Windows can Integrated Security go without a user")
+                .remedy(r"add User Id=DOMAIN\name and set `password_env`, which logs in by NTLM"))
+        }
         (None, _) => Err(Error::usage("the connection string names no login")
             .remedy("add User Id=NAME, or Integrated Security=True for the Windows account that runs Wakeline")),
         (Some(_), None) => Err(Error::usage("the login has no password")

@@ -19,7 +19,8 @@ pub fn continuity(replica: &Replica, survey: &Survey) -> Continuity {
     let position = &replica.position;
     let same_identity = position.identity.as_ref().zip(survey.identity.as_ref()).map(|(then, now)| then == now);
     let replaced = Continuity::Rewound("its database or recovery fork has another identity");
-    let is_anchored = position.anchor.is_some_and(|anchor| survey.known_commits.contains(&anchor));
+    // A load is planned again with the survey that it began from, which was not asked about its own head.
+    let is_anchored = position.anchor.is_some_and(|it| survey.head == Some(it) || survey.known_commits.contains(&it));
     // Copied rows can be newer than the position, so its row says nothing about them.
     let is_ahead = replica.unsettled.is_some() || replica.load.is_some();
     if same_identity == Some(false) && (is_ahead || !is_anchored) {
@@ -29,7 +30,8 @@ pub fn continuity(replica: &Replica, survey: &Survey) -> Continuity {
     let taken_back = Continuity::Rewound("it no longer has the commit that the warehouse reached");
     // Cleanup raises the instances' minimums first, and then deletes the mapping's rows below them in no order.
     let minimums = survey.tables.values().flat_map(|table| &table.instances).filter_map(|instance| instance.minimum);
-    let floor = survey.oldest.map(|oldest| oldest.lsn).max(minimums.min());
+    // With no minimum to go by, the oldest row may be one that cleanup has merely not got to yet.
+    let floor = minimums.min().map(|minimum| survey.oldest.map_or(minimum, |oldest| oldest.lsn.max(minimum)));
     match survey.head {
         None => Continuity::Behind,
         Some(head) if head.lsn < anchor.lsn && survey.read_only => Continuity::Behind,

@@ -82,12 +82,17 @@ impl Pass<'_> {
             }
         }
         let refused = self.commit(writes).await?;
-        self.backoff.note_progress();
+        // Frames that only keep up with a busy source must not keep a load that always fails alive for ever.
+        if before.head.is_some_and(|head| to < head.lsn) {
+            self.backoff.note_progress();
+        }
         for (name, read) in applied.into_iter().filter(|(name, _)| !refused.contains(name)) {
             let outcome = self.outcome.table(&name);
             outcome.upserted += read.staged.upserts;
             outcome.deleted += read.staged.deletes;
-            substitution_alert(&name, &read.substituted).iter().for_each(|alert| self.raise(alert));
+            substitution_alert(&name, &read.substituted, self.policy.storage)
+                .iter()
+                .for_each(|alert| self.raise(alert));
         }
         Ok(true)
     }
@@ -172,6 +177,6 @@ impl Pass<'_> {
             actions.extend(replica.feeds_table().then_some(Action::Apply(*staged)));
             actions.extend(replica.load.is_some().then_some(Action::Keep(*staged)));
         }
-        Write::new(state, next, actions)
+        self.write(state, next, actions)
     }
 }

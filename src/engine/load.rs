@@ -17,7 +17,7 @@ use super::{Pass, outcome::substitution_alert, plan};
 use crate::{
     config::Policy,
     error::{Error, Result},
-    model::{Alert, AlertKind, Layout, Load, Mark, Progress, RangeBound, Replica, TableName, change},
+    model::{Alert, AlertKind, Layout, Load, Mark, Progress, RangeBound, Replica, TableName, TableState, change},
     source::{Barrier, Range, Reading, Source, Substituted},
     spool::Spool,
     target::{Action, STATE_SCHEMA, Write},
@@ -127,6 +127,7 @@ impl Pass<'_> {
             let passed = self.passed_marks().await?;
             self.catch_up().await?;
             self.publish(|mark| passed.contains(mark), true).await?;
+            self.await_switches(&passed).await?;
             let jobs = self.jobs();
             if !jobs.is_empty() {
                 let loads = jobs.iter().map(|job| (job.reading.table.clone(), job.generation)).collect();
@@ -162,6 +163,25 @@ impl Pass<'_> {
         Ok(marks.into_iter().zip(barriers).filter(|(_, it)| *it == Barrier::Passed).map(|(mark, _)| mark).collect())
     }
 
+    /// Marks the loads that await a partition switch, and begins the copy of those whose mark has passed.
+    async fn await_switches(&mut self, passed: &[Mark]) -> Result<()> {
+        let mut writes = Vec::new();
+        let waiting = self.followers.keys().filter(|name| awaits_switch(self.followed(name).1));
+        for name in waiting.collect::<Vec<_>>() {
+            let state = &self.inventory.states[name];
+            let replica = state.replica.clone().expect("a follower has a replica");
+            match replica.unsettled {
+                None => {
+                    let unsettled = Some(self.source.mark().await?);
+                    writes.push(Write::new(state, Replica { unsettled, ..replica }, Vec::new()));
+                }
+                Some(mark) if passed.contains(&mark) => writes.push(copy_afresh(state, &replica)),
+                Some(_) => {}
+            }
+        }
+        self.commit(writes).await.map(drop)
+    }
+
     /// The smallest tables first, so that they need not wait for the large ones.
     fn jobs(&self) -> Vec<Job> {
         let job = |(name, follower): (&TableName, &super::pass::Follower)| {
@@ -182,7 +202,9 @@ impl Pass<'_> {
         {
             match copied {
                 Ok(Copied::Range { rows, substituted, next }) => {
-                    substitution_alert(&name, &substituted).iter().for_each(|alert| self.raise(alert));
+                    substitution_alert(&name, &substituted, self.policy.storage)
+                        .iter()
+                        .for_each(|alert| self.raise(alert));
                     if matches!(next, Next::Done(_)) {
                         copier.loads.retain(|(table, _)| *table != name);
                     }
@@ -191,7 +213,8 @@ impl Pass<'_> {
                     }
                 }
                 Ok(Copied::Lost) => {
-                    self.forced.insert(name);
+                    let (state, replica) = self.followed(&name);
+                    self.commit(vec![copy_afresh(state, replica)]).await?;
                     break;
                 }
                 Err(error) => {
@@ -235,7 +258,8 @@ impl Pass<'_> {
         let (mut writes, mut rescues) = (Vec::new(), Vec::new());
         for (name, follower) in &self.followers {
             let (state, replica) = self.followed(name);
-            if !replica.unsettled.as_ref().is_some_and(&ready) || (replica.load.is_none() && !is_settled) {
+            let is_ready = replica.unsettled.as_ref().is_some_and(&ready) && !awaits_switch(replica);
+            if !is_ready || (replica.load.is_none() && !is_settled) {
                 continue;
             }
             let action = replica.load.as_ref().map(|load| {
@@ -266,6 +290,17 @@ impl Pass<'_> {
         }
         self.commit(writes).await.map(drop)
     }
+}
+
+fn awaits_switch(replica: &Replica) -> bool {
+    replica.load.as_ref().is_some_and(|load| load.progress == Progress::AwaitingSwitch)
+}
+
+/// Begins a load's copy again, at the position that the load has reached.
+fn copy_afresh(state: &TableState, replica: &Replica) -> Write {
+    let load = replica.load.clone().map(|load| Load { progress: Progress::After(None), rows: 0, ..load });
+    let replica = Replica { load, unsettled: None, generation: replica.generation + 1, ..replica.clone() };
+    Write::new(state, replica, vec![Action::StartLoad])
 }
 
 /// Short enough for any target, and never used twice.

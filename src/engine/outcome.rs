@@ -1,23 +1,22 @@
 //! What a pass did, as it goes and when it ends.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Alert, AlertKind, Lsn, TableName},
+    model::{Alert, AlertKind, Lsn, Storage, TableName},
     source::Substituted,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Outcome {
-    /// By the name that is shown.
-    pub tables: BTreeMap<String, TableOutcome>,
+    /// In order of name.
+    pub tables: Vec<TableOutcome>,
     pub alerts: Vec<Alert>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TableOutcome {
+    pub table: String,
     pub state: String,
     pub lsn: Option<Lsn>,
     pub loaded: u64,
@@ -26,12 +25,13 @@ pub struct TableOutcome {
 }
 
 impl Outcome {
-    pub fn needs_attention(&self) -> bool {
-        self.alerts.iter().any(|alert| alert.kind.needs_attention())
-    }
-
     pub(super) fn table(&mut self, name: &TableName) -> &mut TableOutcome {
-        self.tables.entry(name.to_string()).or_default()
+        let table = name.to_string();
+        let place = self.tables.binary_search_by(|it| it.table.cmp(&table)).unwrap_or_else(|place| {
+            self.tables.insert(place, TableOutcome { table, ..TableOutcome::default() });
+            place
+        });
+        &mut self.tables[place]
     }
 
     /// Returns whether the alert is new.
@@ -44,8 +44,13 @@ impl Outcome {
     }
 }
 
-pub(super) fn substitution_alert(table: &TableName, columns: &Substituted) -> Option<Alert> {
-    let names = columns.iter().cloned().reduce(|list, name| format!("{list}, {name}"))?;
+/// SQL Server's own types take the text as it was.
+pub(super) fn substitution_alert(table: &TableName, columns: &Substituted, storage: Storage) -> Option<Alert> {
+    let names = columns
+        .iter()
+        .cloned()
+        .reduce(|list, name| format!("{list}, {name}"))
+        .filter(|_| storage != Storage::Native)?;
     Some(Alert::new(
         AlertKind::ReplacedCharacter,
         table,

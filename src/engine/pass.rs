@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     outcome::{Observer, Outcome},
-    plan::{Plan, Step, Upkeep},
+    plan::{self, Plan, Step, Upkeep},
     retry::Backoff,
     selection,
 };
@@ -121,50 +121,73 @@ impl<'a> Pass<'a> {
             self.forced = selection::pick(&self.reloads, selected.keys(), self.survey.case_sensitive)?;
             self.reloads.clear();
         }
-        let dropped = self.states().filter(|state| !state.dormant && !selected.contains_key(&state.name));
-        let farewell = |state| (selection::farewell(state, self.policy, &self.survey), Write::dormant(state));
-        let (alerts, writes): (Vec<_>, _) = dropped.map(farewell).unzip();
-        if selected.is_empty() && alerts.is_empty() {
+        if selected.is_empty() && self.states().all(|state| state.dormant) {
             return Err(Error::failed("no table that the config selects has CDC enabled and is visible to the login")
                 .remedy(
                     "`wakeline init` writes the script that enables it, and `wakeline check` shows what is missing",
                 ));
         }
-        alerts.iter().for_each(|alert| self.raise(alert));
-        self.commit(writes).await.map(drop)
+        Ok(())
     }
 
     /// Carries out the plans for the last survey, until each table either follows its changes or cannot.
     pub(super) async fn prepare(&mut self) -> Result<()> {
+        let mut kept_up = BTreeSet::new();
         loop {
             self.followers.clear();
-            self.awaiting_capture.clear();
-            let mut writes = Vec::new();
-            let mut plans = selection::plan_all(self.policy, &self.survey, &self.inventory, &self.forced);
-            for (name, fault) in &self.faults {
-                plans.insert(name.clone(), Plan { step: Step::Hold(fault.clone()), alerts: Vec::new(), upkeep: None });
-            }
-            for (name, plan) in plans {
-                plan.alerts.iter().for_each(|alert| self.raise(alert));
-                if let Some(upkeep) = plan.upkeep {
-                    self.keep_up(&name, upkeep).await?;
+            self.awaiting_capture.clone_from(&kept_up);
+            let plans = selection::plan_all(self.policy, &self.survey, &self.inventory, &self.forced);
+            // Any survey can be the first to miss a table, which must not stay live while the others go on.
+            let dropped = self.states().filter(|state| !state.dormant && !plans.contains_key(&state.name));
+            let farewell = |state| (selection::farewell(state, self.policy, &self.survey), Write::dormant(state));
+            let (alerts, mut writes): (Vec<_>, Vec<_>) = dropped.map(farewell).unzip();
+            alerts.iter().for_each(|alert| self.raise(alert));
+            let (mut changed, mut upkeeps) = (Vec::new(), Vec::new());
+            for (name, mut plan) in plans {
+                if let Some(fault) = self.faults.get(&name) {
+                    plan = Plan { step: Step::Hold(fault.clone()), alerts: Vec::new(), upkeep: None };
                 }
+                plan.alerts.iter().for_each(|alert| self.raise(alert));
+                upkeeps.extend(plan.upkeep.filter(|_| !kept_up.contains(&name)).map(|upkeep| (name.clone(), upkeep)));
+                changed.extend(matches!(plan.step, Step::Change { .. }).then(|| name.clone()));
                 writes.extend(self.take_step(name, plan.step));
             }
-            let changed: Vec<_> =
-                writes.iter().filter(|it| it.state.hold.is_none()).map(|it| it.state.name.clone()).collect();
             self.commit(writes).await?;
-            if changed.is_empty() {
+            if !changed.is_empty() {
+                self.forced.retain(|name| !changed.contains(name));
+                continue;
+            }
+            let count = kept_up.len();
+            for (name, upkeep) in upkeeps {
+                if self.keep_up(&name, upkeep).await? {
+                    kept_up.insert(name);
+                }
+            }
+            if kept_up.len() == count {
                 return Ok(());
             }
-            self.forced.retain(|name| !changed.contains(name));
+            // Only here, where no plan that was made from the old survey is left.
+            self.survey = selection::survey(&*self.source, &self.inventory, None).await?;
         }
+    }
+
+    /// A table that was held or dormant stays so until it has caught up with the live ones.
+    pub(super) fn write(&self, old: &TableState, replica: Replica, actions: Vec<Action>) -> Write {
+        let lsn = replica.position.lsn;
+        let is_ahead = |other: &TableState| {
+            other.phase() == "live" && other.replica.as_ref().is_some_and(|other| other.position.lsn > lsn)
+        };
+        let mut write = Write::new(old, replica, actions);
+        if old.phase() != "live" && write.state.phase() == "live" && self.states().any(is_ahead) {
+            (write.state.hold, write.state.dormant) = (old.hold.clone(), old.dormant);
+        }
+        write
     }
 
     fn take_step(&mut self, name: TableName, step: Step) -> Option<Write> {
         let state = self.inventory.state(&name).into_owned();
         match step {
-            Step::Change { replica, actions } => return Some(Write::new(&state, *replica, actions)),
+            Step::Change { replica, actions } => return Some(self.write(&state, *replica, actions)),
             Step::Hold(alert) => return self.hold(&state, alert),
             Step::Follow { reading, until } => {
                 let cause = state.replica.and_then(|replica| replica.load?.cause);
@@ -174,16 +197,22 @@ impl<'a> Pass<'a> {
                 }
                 self.followers.insert(name, Follower { reading, until });
             }
-            Step::AwaitCapture => drop(self.awaiting_capture.insert(name)),
+            Step::AwaitCapture => {
+                let hold = Alert::held(&name, plan::capture_has_not_run());
+                self.awaiting_capture.insert(name);
+                // The others go on without it. Nobody is alerted unless the wait is in vain.
+                return (state.phase() == "live").then(|| Write::held(&state, hold));
+            }
             Step::Wait => {}
         }
         None
     }
 
-    async fn keep_up(&mut self, name: &TableName, upkeep: Upkeep) -> Result<()> {
+    /// Returns whether the source was changed.
+    async fn keep_up(&mut self, name: &TableName, upkeep: Upkeep) -> Result<bool> {
         let is_refused_already = |alert: &Alert| alert.kind == AlertKind::UncapturedColumn && alert.is_about(name);
         if self.outcome.alerts.iter().any(is_refused_already) {
-            return Ok(());
+            return Ok(false);
         }
         let result = match &upkeep {
             Upkeep::AddInstance { like, columns } => self.source.add_instance(name, like, columns).await,
@@ -197,12 +226,9 @@ impl<'a> Pass<'a> {
                 "manage_capture needs a login in db_owner, on the primary",
             )),
             Err(error) => return Err(error),
-            Ok(()) => {
-                self.awaiting_capture.insert(name.clone());
-                self.survey = selection::survey(&*self.source, &self.inventory, None).await?;
-            }
+            Ok(()) => return Ok(true),
         }
-        Ok(())
+        Ok(false)
     }
 
     pub(super) fn raise(&mut self, alert: &Alert) {
@@ -215,8 +241,9 @@ impl<'a> Pass<'a> {
     fn hold(&mut self, state: &TableState, alert: Alert) -> Option<Write> {
         self.raise(&alert);
         self.outcome.table(&state.name).state = "held".into();
-        let is_final = state.hold.as_ref().is_some_and(|hold| *hold == alert || hold.kind.outlasts_its_cause());
-        (state.version > 0 && !is_final).then(|| Write::held(state, alert))
+        let hold = state.hold.clone().filter(|hold| hold.kind.outlasts_its_cause()).unwrap_or(alert);
+        let is_on_record = !state.dormant && state.hold.as_ref() == Some(&hold);
+        (state.version > 0 && !is_on_record).then(|| Write::held(state, hold))
     }
 
     /// Holds a table for the rest of the pass if `error` is about that table alone. Any other error is passed on.

@@ -107,7 +107,10 @@ impl<'a> Case<'a> {
             let cause = self.notice("its table in the warehouse is gone, so it is loaded again");
             return self.start_over(table, Some(replica), false, Some(cause));
         }
-        match covering(table, replica.position.lsn).filter(|_| table.id == replica.capture.table_id) {
+        // Where a restore cannot be ruled out, an instance made after it could cover the position by chance.
+        let is_ours = |it: &Instance| (it.id, it.created) == (replica.capture.instance_id, replica.capture.created);
+        let is_same = table.id == replica.capture.table_id && (!rescue || table.instances.iter().any(is_ours));
+        match covering(table, replica.position.lsn).filter(|_| is_same) {
             Some(instance) if !rescue || !forced => self.go_on(table, instance, replica, forced),
             _ if forced || !is_published => self.start_over(table, Some(replica), rescue, None),
             _ => self.gap(table, replica, rescue),
@@ -183,7 +186,7 @@ impl<'a> Case<'a> {
 
     /// Begins a load from the present, whatever the position was.
     fn start_over(
-        &self,
+        &mut self,
         table: &'a SourceTable,
         old: Option<&Replica>,
         rescue: bool,
@@ -197,15 +200,26 @@ impl<'a> Case<'a> {
         let layout = self.shaper(table).reading(instance, published.map(|layout| &**layout))?.layout;
         if published.is_none() {
             self.require_free(&layout)?;
+            self.note_computed(table, &layout);
         }
         let replica = Replica {
             load: old.and_then(|old| old.load.clone()),
             generation: old.map_or(0, |old| old.generation),
             changes_applied: old.map_or(0, |old| old.changes_applied),
+            partitions: old
+                .filter(|old| old.capture.table_id == table.id)
+                .map_or(Vec::new(), |it| it.partitions.clone()),
             ..new_replica(layout, table, instance, lsn, survey)
         };
         let replaces = published.cloned().map_or(Replaces::Nothing, Replaces::Stale);
         Ok(load(replica, table, replaces, rescue, cause, None))
+    }
+
+    fn note_computed(&mut self, table: &SourceTable, layout: &Layout) {
+        for column in table.columns.iter().filter(|column| column.computed && layout.column(&column.name).is_none()) {
+            let message = format!("the computed column {} is left out, because CDC has only NULL for it", column.name);
+            self.alert(AlertKind::LeftOut, message, "compute it in a view in the warehouse");
+        }
     }
 
     fn require_free(&self, layout: &Layout) -> Result<()> {
@@ -219,7 +233,7 @@ impl<'a> Case<'a> {
             )))
     }
 
-    fn gap(&self, table: &'a SourceTable, replica: &Replica, rescue: bool) -> Result<Step> {
+    fn gap(&mut self, table: &'a SourceTable, replica: &Replica, rescue: bool) -> Result<Step> {
         let Some(minimum) = table.instances.iter().filter_map(|instance| instance.minimum).min() else {
             return Ok(Step::AwaitCapture);
         };
@@ -407,11 +421,14 @@ fn load(
     first: Option<Action>,
 ) -> Step {
     let (owed_rescue, owed_cause) = replica.load.clone().map_or((false, None), |load| (load.rescue, load.cause));
+    let is_gone = |old: &Partition| table.partitions.binary_search_by_key(&old.id, |it| it.id).is_err();
+    let awaits_switch = replica.partitions.iter().any(is_gone)
+        || replica.load.as_ref().is_some_and(|load| load.progress == Progress::AwaitingSwitch);
     let load = Load {
         rescue: (rescue || owed_rescue) && replaces != Replaces::Nothing,
         cause: [owed_cause, cause].into_iter().flatten().max_by_key(|alert| alert.kind.needs_attention()),
         replaces,
-        progress: Progress::After(None),
+        progress: if awaits_switch { Progress::AwaitingSwitch } else { Progress::After(None) },
         rows: 0,
     };
     let (generation, partitions) = (replica.generation + 1, table.partitions.clone());

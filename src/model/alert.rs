@@ -25,6 +25,8 @@ pub enum AlertKind {
     Deselected,
     SchemaChange,
     UncapturedColumn,
+    /// A computed column that cannot be carried.
+    LeftOut,
     ReplacedCharacter,
     /// A reload has saved the rows that it replaced.
     Rescued,

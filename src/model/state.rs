@@ -112,6 +112,9 @@ pub enum Replaces {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Progress {
+    /// A partition was switched, and older changes must not be replayed over the rows that it moved. So the copy
+    /// begins once the position has passed [`Replica::unsettled`].
+    AwaitingSwitch,
     /// Every row up to this key is in the side table; none, if there is no key.
     After(Option<RangeBound>),
     Copied,

@@ -7,9 +7,16 @@ use crate::{
 };
 
 pub fn outcome(outcome: &Outcome) -> String {
-    let rows = outcome.tables.iter().map(|(name, table)| {
+    let rows = outcome.tables.iter().map(|table| {
         let lsn = table.lsn.map(|lsn| lsn.to_string()).unwrap_or_default();
-        vec![name.clone(), table.state.clone(), count(table.loaded), count(table.upserted), count(table.deleted), lsn]
+        vec![
+            table.table.clone(),
+            table.state.clone(),
+            count(table.loaded),
+            count(table.upserted),
+            count(table.deleted),
+            lsn,
+        ]
     });
     table(&["TABLE", "STATE", ">LOADED", ">UPSERTED", ">DELETED", "LSN"], rows)
 }

@@ -18,6 +18,8 @@ use crate::{
 #[derive(Default)]
 pub struct Catalog {
     pub allows_snapshots: bool,
+    /// Describes the tables without CDC too, in a database that may have none.
+    covers_untracked: bool,
     /// When each table with CDC was last altered, as of the reading of `shapes`.
     modified: BTreeMap<i32, NaiveDateTime>,
     shapes: HashMap<i32, (Vec<SourceColumn>, Vec<UniqueIndex>)>,
@@ -98,6 +100,10 @@ struct CapturedRow {
 }
 
 impl Catalog {
+    pub fn of_every_table() -> Self {
+        Self { covers_untracked: true, ..Self::default() }
+    }
+
     pub async fn survey(
         &mut self,
         connection: &mut Connection,
@@ -106,7 +112,7 @@ impl Catalog {
     ) -> Result<Survey> {
         let mut results = connection.query(include_str!("../../sql/database.sql"), &[]).await?;
         let database: DatabaseRow = results.row()?;
-        if !database.cdc_enabled {
+        if !database.cdc_enabled && !self.covers_untracked {
             return Err(Error::failed("source: Change Data Capture is not enabled on this database")
                 .remedy("have a sysadmin run EXEC sys.sp_cdc_enable_db; `wakeline init` writes the whole script"));
         }
@@ -114,14 +120,16 @@ impl Catalog {
         let identity = (results.all_rows::<RecoveryRow>()?.pop())
             .and_then(|row| Some(Identity { database: row.database_guid?, fork: row.recovery_fork_guid? }));
 
-        let (sql, parameters) = survey_statement(commits);
-        let mut results = connection.query(&sql, &parameters).await?;
-        let (head, oldest) = (results.rows()?.pop(), results.rows()?.pop());
-        let mut instances: Vec<InstanceRow> = results.rows()?;
-        instances.sort_by_key(|row| (row.create_date, row.start_lsn));
-        let tables: Vec<TableRow> = results.rows()?;
-        let partitions: Vec<PartitionRow> = results.rows()?;
-        let known_commits = results.all_rows()?.into_iter().collect();
+        let (sql, parameters) = survey_statement(commits, database.cdc_enabled);
+        let mut results = connection.query(&self.scoped(&sql), &parameters).await?;
+        let (mut head, mut known_commits, mut oldest, mut instances) =
+            (None, Vec::new(), None, Vec::<InstanceRow>::new());
+        if database.cdc_enabled {
+            (head, known_commits, oldest) = (results.rows()?.pop(), results.rows()?, results.rows()?.pop());
+            instances = results.rows()?;
+            instances.sort_by_key(|row| (row.create_date, row.start_lsn));
+        }
+        let (tables, partitions): (Vec<TableRow>, _) = (results.rows()?, results.rows()?);
 
         self.refresh_shapes(connection, &tables).await?;
         self.captured.extend(known.iter().map(|it| ((it.instance_id, it.created), it.column_ids.clone())));
@@ -130,19 +138,31 @@ impl Catalog {
             head,
             oldest,
             identity,
-            known_commits,
+            known_commits: known_commits.into_iter().collect(),
             read_only: database.read_only,
             case_sensitive: database.case_sensitive,
             tables: self.assemble(tables, instances, partitions),
         })
     }
 
+    fn scoped(&self, sql: &str) -> String {
+        if self.covers_untracked {
+            sql.replace("t.is_tracked_by_cdc = 1", "t.is_ms_shipped = 0")
+        } else {
+            sql.to_owned()
+        }
+    }
+
     async fn refresh_shapes(&mut self, connection: &mut Connection, tables: &[TableRow]) -> Result<()> {
-        let modified = tables.iter().filter(|table| table.tracked).map(|table| (table.id, table.modified)).collect();
+        let modified = tables
+            .iter()
+            .filter(|table| table.tracked || self.covers_untracked)
+            .map(|table| (table.id, table.modified))
+            .collect();
         if self.modified == modified {
             return Ok(());
         }
-        let mut results = connection.query(include_str!("../../sql/columns.sql"), &[]).await?;
+        let mut results = connection.query(&self.scoped(include_str!("../../sql/columns.sql")), &[]).await?;
         let (mut columns, mut indexes) = (results.rows::<ColumnRow>()?, results.rows::<IndexRow>()?);
         columns.sort_by_key(|row| row.id);
         indexes.sort_by_key(|row| (row.table_id, !row.is_primary_key, row.index_id, row.key_ordinal));
@@ -225,15 +245,11 @@ impl Catalog {
     }
 }
 
-/// The fixed survey, and a look-up of each commit.
-fn survey_statement(commits: &[Commit]) -> (String, Vec<Parameter>) {
+fn survey_statement(commits: &[Commit], cdc_enabled: bool) -> (String, Vec<Parameter>) {
     let lsns: BTreeSet<_> = commits.iter().map(|commit| commit.lsn).collect();
-    let mut sql = include_str!("../../sql/survey.sql").to_owned();
-    if !lsns.is_empty() {
-        let places: Vec<_> = (1..=lsns.len()).map(|place| format!("CONVERT(binary(10), @P{place})")).collect();
-        sql += "SELECT start_lsn AS lsn, tran_end_time AS [time] FROM cdc.lsn_time_mapping WHERE start_lsn IN ";
-        sql += &format!("({});", places.join(", "));
-    }
+    let places: String = (1..=lsns.len()).map(|place| format!(", CONVERT(binary(10), @P{place})")).collect();
+    let capture = if cdc_enabled { include_str!("../../sql/survey.sql") } else { "" };
+    let sql = capture.replace("IN (NULL)", &format!("IN (NULL{places})")) + include_str!("../../sql/tables.sql");
     (sql, lsns.into_iter().map(Parameter::from).collect())
 }
 

@@ -78,15 +78,15 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(settings: &ServerSettings, role: Role) -> Result<Self> {
-        let mut config = driver_config(settings)?;
+        let config = driver_config(settings);
         let patience = settings.command_timeout.unwrap_or(role.patience());
         let attempt = async {
-            match log_in(config.clone(), patience).await {
+            match log_in(config, patience).await {
                 // Azure SQL's gateway and an availability group's listener both pass clients on.
                 Err(DriverError::Routing { host, port }) => {
-                    config.host(host.split('\\').next().unwrap_or(&host));
-                    config.port(port);
-                    log_in(config, patience).await
+                    let host = host.split('\\').next().unwrap_or(&host).to_owned();
+                    log_in(driver_config(&ServerSettings { host, port: Some(port), ..settings.clone() }), patience)
+                        .await
                 }
                 outcome => outcome,
             }
@@ -166,12 +166,7 @@ async fn start<'a>(
 }
 
 async fn log_in(config: Config, patience: Duration) -> tiberius::Result<Driver> {
-    let socket = match config.get_addr() {
-        // With an instance name and no port, the driver's address is that of SQL Server Browser.
-        address if address.ends_with(":1434") => TcpStream::connect_named(&config).await?,
-        address => TcpStream::connect(address).await?,
-    };
-    socket.set_nodelay(true)?;
+    let socket = TcpStream::connect_named(&config).await?;
     // Finds a dead peer long before the patience for a slow one runs out.
     let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(5));
     SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
@@ -181,7 +176,7 @@ async fn log_in(config: Config, patience: Duration) -> tiberius::Result<Driver> 
     Client::connect(config, Box::pin(socket).compat_write()).await
 }
 
-fn driver_config(settings: &ServerSettings) -> Result<Config> {
+fn driver_config(settings: &ServerSettings) -> Config {
     let mut config = Config::new();
     config.host(&settings.host);
     match (settings.port, &settings.instance) {
@@ -195,7 +190,7 @@ fn driver_config(settings: &ServerSettings) -> Result<Config> {
         Some(name) => format!("wakeline ({name})"),
         None => "wakeline".into(),
     });
-    config.authentication(authentication(settings)?);
+    config.authentication(authentication(settings));
     config.encryption(match settings.encryption {
         Encryption::Required => EncryptionLevel::Required,
         Encryption::Strict => EncryptionLevel::Strict,
@@ -212,25 +207,24 @@ fn driver_config(settings: &ServerSettings) -> Result<Config> {
         config.hostname_in_certificate(host);
     }
     config.readonly(settings.read_only_intent);
+    // Tries all of a name's addresses at once, as a listener across subnets needs.
+    config.multi_subnet_failover(true);
     config.packet_size(PACKET_SIZE);
     // The socket has the timeouts, since the driver's own do not cover writing.
     config.handshake_timeout(None);
     config.command_timeout(None);
     config.lossy_utf16_decoding(true);
-    Ok(config)
+    config
 }
 
-fn authentication(settings: &ServerSettings) -> Result<AuthMethod> {
+fn authentication(settings: &ServerSettings) -> AuthMethod {
+    let user = settings.user.as_deref().unwrap_or("");
     let password = settings.password.as_ref().map_or("", |password| password.expose());
-    match (&settings.access_token, &settings.user) {
-        (Some(token), _) => Ok(AuthMethod::aad_token(token.expose())),
-        (None, Some(user)) if !settings.integrated => Ok(AuthMethod::sql_server(user, password)),
+    match &settings.access_token {
+        Some(token) => AuthMethod::aad_token(token.expose()),
         #[cfg(windows)]
-        (None, Some(user)) => Ok(AuthMethod::windows(user, password)),
-        #[cfg(windows)]
-        (None, None) => Ok(AuthMethod::Integrated),
-        #[cfg(not(windows))]
-        (None, _) => Err(Error::usage("Integrated Security works only when Wakeline runs on Windows")
-            .remedy("use a SQL Server login: User Id=NAME, and `password_env`")),
+        None if settings.user.is_none() => AuthMethod::Integrated,
+        None if settings.integrated => AuthMethod::windows(user, password),
+        None => AuthMethod::sql_server(user, password),
     }
 }

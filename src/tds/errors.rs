@@ -54,8 +54,6 @@ pub fn classify(error: DriverError, role: Role) -> Error {
             format!("TLS failed: {message}"),
             Some("if the server has only TLS 1.0, install Microsoft's TLS 1.2 update, or set Encrypt=DANGER_PLAINTEXT"),
         ),
-        // Also what the driver makes of a stream that is cut in the middle of a packet.
-        DriverError::Protocol(message) => (Kind::Passing, format!("protocol error: {message}"), None),
         other => (Kind::Refused, other.to_string(), None),
     };
     Error { remedy: remedy.map(String::from), ..Error::new(kind, format!("{role}: {message}")) }

@@ -258,7 +258,8 @@ impl Database for DuckDb {
 
 fn json(value: ValueRef<'_>) -> Value {
     match value {
-        ValueRef::Boolean(flag) => flag.into(),
+        // Lossless Arrow gives a boolean a byte.
+        ValueRef::TinyInt(flag) => (flag != 0).into(),
         ValueRef::Int(number) => number.into(),
         ValueRef::BigInt(number) => number.into(),
         ValueRef::Text(text) => String::from_utf8_lossy(text).into(),

@@ -1,0 +1,22 @@
+# Real servers for the tests:
+#   docker compose -f docker/compose.yaml up --wait
+#   WAKELINE_TEST_MSSQL='Server=127.0.0.1,1433;User Id=sa;Password=Wakeline-test-1' scripts/test
+services:
+  mssql:
+    image: mcr.microsoft.com/mssql/server:${MSSQL_TAG:-2025-latest}
+    environment:
+      ACCEPT_EULA: "Y"
+      MSSQL_PID: Developer
+      MSSQL_SA_PASSWORD: Wakeline-test-1
+      # Capture is an Agent job, and Agent is off by default.
+      MSSQL_AGENT_ENABLED: "true"
+    ports:
+      - 127.0.0.1:1433:1433
+    healthcheck:
+      test:
+        - CMD-SHELL
+        - >-
+          /opt/mssql-tools18/bin/sqlcmd -C -b -U sa -P "$$MSSQL_SA_PASSWORD" -Q
+          "IF NOT EXISTS (SELECT 1 FROM sys.dm_exec_sessions WHERE program_name LIKE 'SQLAgent%') RAISERROR('no Agent', 16, 1)"
+      interval: 5s
+      retries: 60

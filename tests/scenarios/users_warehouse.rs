@@ -1,0 +1,83 @@
+//! What users build on the warehouse's tables survives, or is named as being in the way.
+
+use support::{Kind, World, in_every_target};
+
+use crate::{FIRST_ROWS, ORDERS, OTHER};
+
+in_every_target!(
+    indexes_views_and_columns_survive_sync_and_reload,
+    what_is_in_the_way_holds_one_table_and_is_named,
+    a_table_that_the_user_dropped_is_loaded_again,
+);
+
+fn indexes_views_and_columns_survive_sync_and_reload(kind: Kind) {
+    let world = World::with_two_tables(kind);
+    world.sync();
+    world.warehouse.execute("ALTER TABLE dbo.Orders ADD mine int DEFAULT 0");
+    world.warehouse.execute("UPDATE dbo.Orders SET mine = id * 10");
+    world.warehouse.execute("CREATE UNIQUE INDEX by_v ON dbo.Orders (v)");
+    world.warehouse.execute("CREATE VIEW dbo.Report AS SELECT id, v, mine FROM dbo.Orders");
+    world.sql(
+        "DELETE dbo.Orders WHERE id = 1; UPDATE dbo.Orders SET v = 'z' WHERE id = 2; INSERT dbo.Orders VALUES (4, 'a')",
+    );
+    world.sync();
+    world.warehouse.execute("UPDATE dbo.Orders SET v = 'wrong' WHERE id = 3");
+    world.run(&["reload", "dbo.Orders"]).exits(0);
+    assert_eq!(world.rows("SELECT * FROM dbo.Report"), ["2|z|20", "3|c|30", "4|a|0"]);
+
+    world.sql("UPDATE dbo.Orders SET v = CASE id WHEN 2 THEN 'c' ELSE 'z' END WHERE id IN (2, 3)");
+    world.sync();
+    assert_eq!(world.rows(ORDERS), ["2|c", "3|z", "4|a"]);
+    world.sql("UPDATE dbo.Orders SET v = 'same'");
+    assert_eq!(world.sync_exits(3).alerts(), ["held dbo.Orders"], "the unique index is still there");
+}
+
+fn what_is_in_the_way_holds_one_table_and_is_named(kind: Kind) {
+    let world = World::with_two_tables(kind);
+    world.sync();
+    world.warehouse.execute("CREATE UNIQUE INDEX by_v ON dbo.Orders (v)");
+    world.sql("BEGIN TRAN; DELETE dbo.Orders WHERE id = 3; UPDATE dbo.Orders SET v = 'same'; DELETE dbo.Other; COMMIT");
+    let run = world.sync_exits(3).says("same").says("drop or loosen");
+    assert_eq!(run.alerts(), ["held dbo.Orders"]);
+    assert_eq!(world.rows(ORDERS), FIRST_ROWS);
+    assert!(world.rows(OTHER).is_empty());
+
+    world.warehouse.execute(if kind.is_sql_server() { "DROP INDEX by_v ON dbo.Orders" } else { "DROP INDEX dbo.by_v" });
+    assert_eq!(world.sync().table("dbo.Orders")["state"], "live");
+    assert_eq!(world.rows(ORDERS), ["1|same", "2|same"]);
+}
+
+fn a_table_that_the_user_dropped_is_loaded_again(kind: Kind) {
+    let world = World::with_two_tables(kind);
+    world.sync();
+    world.warehouse.execute("DROP TABLE dbo.Orders");
+    world.sync().says("is gone");
+    assert_eq!(world.rows(ORDERS), FIRST_ROWS);
+}
+
+#[test]
+fn foreign_keys_grants_and_columnstore_indexes_survive() {
+    for kind in [Kind::SqlServer, Kind::SqlServerWithoutMerge] {
+        let world = World::new(kind);
+        world.table("dbo.Child", "id int PRIMARY KEY, parent int");
+        world.table("dbo.Parent", "id int PRIMARY KEY");
+        world.sql("INSERT dbo.Parent VALUES (1), (2); INSERT dbo.Child VALUES (10, 1), (20, 2)");
+        world.sync();
+        world.warehouse.execute(
+            "ALTER TABLE dbo.Child ADD CONSTRAINT to_parent FOREIGN KEY (parent) REFERENCES dbo.Parent (id); \
+             CREATE NONCLUSTERED COLUMNSTORE INDEX columns ON dbo.Child (id, parent); GRANT SELECT ON dbo.Child TO public",
+        );
+        world.sql("INSERT dbo.Parent VALUES (3); UPDATE dbo.Child SET parent = 3 WHERE id = 10");
+        world.sql("DELETE dbo.Child WHERE id = 20; DELETE dbo.Parent WHERE id < 3");
+        world.sync();
+        world.warehouse.execute("INSERT dbo.Parent VALUES (9); INSERT dbo.Child VALUES (90, 9)");
+        world.run(&["reload", "*"]).exits(0);
+        assert_eq!([world.rows("SELECT * FROM dbo.Parent"), world.rows("SELECT * FROM dbo.Child")], [["3"], ["10|3"]]);
+        let kept = "SELECT name FROM sys.foreign_keys UNION ALL SELECT name FROM sys.indexes WHERE name = 'columns' UNION ALL \
+                    SELECT permission_name COLLATE DATABASE_DEFAULT FROM sys.database_permissions WHERE major_id = OBJECT_ID('dbo.Child')";
+        assert_eq!(world.rows(kept), ["SELECT", "columns", "to_parent"]);
+
+        world.sql("DELETE dbo.Parent");
+        assert_eq!(world.sync_exits(3).says("to_parent").alerts(), ["held dbo.Parent"]);
+    }
+}

@@ -1,0 +1,92 @@
+//! Money moves between accounts in two tables while the product is killed again and again. A reader of the
+//! warehouse must never see the total change.
+
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use support::{Kind, World, in_every_target, numbers};
+
+in_every_target!(the_total_never_changes_through_200_kills);
+
+const KILLS: usize = 200;
+const ACCOUNTS: u64 = 50;
+const TOTAL: i64 = 2 * ACCOUNTS as i64 * 1000;
+
+fn transfer(random: &mut Rng) -> String {
+    let (from, to, amount) = (random.u64(1..=ACCOUNTS), random.u64(1..=ACCOUNTS), random.i32(-99..100));
+    let renumber = if random.u8(..10) == 0 {
+        format!("UPDATE dbo.Savings SET id = {} - id;", ACCOUNTS + 1)
+    } else {
+        String::new()
+    };
+    format!(
+        "BEGIN TRAN; UPDATE dbo.Checking SET balance = balance - {amount} WHERE id = {from}; {renumber} \
+         UPDATE dbo.Savings SET balance = balance + {amount} WHERE id = {to}; COMMIT"
+    )
+}
+
+/// The two tables' sums, from one snapshot; `None` while the warehouse admits no reader.
+fn look(world: &World) -> Option<[i64; 2]> {
+    let sums = "SELECT (SELECT SUM(balance) FROM dbo.Checking), (SELECT SUM(balance) FROM dbo.Savings)";
+    let isolation = if world.kind.is_sql_server() { "SET TRANSACTION ISOLATION LEVEL SNAPSHOT;" } else { "" };
+    let row = match world.warehouse.try_rows(&format!("{isolation} {sums}")) {
+        Err(error) if error.contains("lock") => return None,
+        rows => rows.unwrap().remove(0),
+    };
+    row.split_once('|').map(|(checking, savings)| [checking.parse().unwrap(), savings.parse().unwrap()])
+}
+
+fn the_total_never_changes_through_200_kills(kind: Kind) {
+    let world = World::new(kind);
+    for table in ["dbo.Checking", "dbo.Savings"] {
+        world.table(table, "id int PRIMARY KEY, balance int NOT NULL");
+        world.sql(&format!("INSERT {table} SELECT i, 1000 FROM {}", numbers(ACCOUNTS)));
+    }
+    world.set("frame_transactions = 10");
+    world.sync();
+    let (is_over, mut states) = (AtomicBool::new(false), BTreeSet::new());
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let (client, mut random) = (world.server.connect(&world.database), Rng::with_seed(1));
+            while !is_over.load(Relaxed) {
+                client.execute(&transfer(&mut random));
+                thread::sleep(Duration::from_millis(20));
+            }
+        });
+        let _stop_the_writer = support::OnDrop(|| is_over.store(true, Relaxed));
+        let (mut random, mut kills, mut lifetime) = (Rng::with_seed(2), 0, Duration::from_millis(200));
+        let mut watch = || {
+            let Some([checking, savings]) = look(&world) else { return 0 };
+            assert_eq!(checking + savings, TOTAL, "a reader saw half a transaction");
+            states.insert(checking);
+            states.len()
+        };
+        while kills < KILLS || watch() < 100 {
+            let (mut running, end) = (world.start(&["sync"]), Instant::now() + lifetime.mul_f64(random.f64() * 2.0));
+            while Instant::now() < end && !running.has_ended() {
+                // A reader of a DuckDB file only keeps the writer out, so it looks once the run is dead.
+                if kind != Kind::DuckDb {
+                    watch();
+                }
+                thread::sleep(Duration::from_millis(2));
+            }
+            // Keeps the kills spread over a whole run, however fast this machine is.
+            match running.kill() {
+                run if run.code.is_none_or(|code| cfg!(windows) && code == 1) => {
+                    (kills, lifetime) = (kills + 1, lifetime.mul_f64(1.02))
+                }
+                run => (_, lifetime) = (run.exits(0), lifetime.mul_f64(0.9)),
+            }
+            watch();
+        }
+    });
+    world.sync();
+    for table in ["dbo.Checking", "dbo.Savings"] {
+        assert_eq!(world.rows(&format!("SELECT * FROM {table}")), world.sql(&format!("SELECT * FROM {table}")));
+    }
+}

@@ -1,0 +1,5 @@
+//! Runs that take minutes: `scripts/test --soak`.
+
+mod bank;
+mod drift;
+mod limits;

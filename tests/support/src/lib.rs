@@ -1,0 +1,87 @@
+//! What the tests, the demo and the benchmarks share. None of it uses the product's code: it drives the binary, and
+//! talks to the servers with statements that a real one accepts.
+
+mod client;
+mod proxy;
+mod run;
+mod server;
+mod warehouse;
+pub mod workload;
+mod world;
+
+use std::{
+    path::PathBuf,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+pub use client::Client;
+pub use proxy::{Proxy, Then};
+pub use run::{Run, Running};
+pub use server::Server;
+pub use warehouse::{Kind, Warehouse};
+pub use world::World;
+
+/// A binary of this workspace, built with the same profile as the caller.
+pub fn binary(name: &str) -> PathBuf {
+    let caller = std::env::current_exe().unwrap();
+    let path = caller.ancestors().nth(2).unwrap().join(name).with_extension(std::env::consts::EXE_EXTENSION);
+    assert!(path.exists(), "{} is missing: run `cargo build --workspace` first", path.display());
+    path
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
+    let deadline = Instant::now()
+        + Duration::from_secs(std::env::var("WAKELINE_TEST_PATIENCE").map_or(900, |seconds| seconds.parse().unwrap()));
+    while !is_so() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        sleep(Duration::from_millis(20));
+    }
+}
+
+/// A derived table `n(i)` of the numbers 1 to `count`, in T-SQL that any version takes.
+pub fn numbers(count: u64) -> String {
+    let places = (count.max(2) - 1).ilog10() + 1;
+    let top = count.div_ceil(10_u64.pow(places - 1));
+    let digits = |place| {
+        let values: Vec<_> =
+            (0..if place + 1 == places { top } else { 10 }).map(|digit| format!("({digit})")).collect();
+        format!("(VALUES {}) AS d{place}(d)", values.join(","))
+    };
+    let sum: Vec<_> = (0..places).map(|place| format!("d{place}.d * {}", 10_u64.pow(place))).collect();
+    let (sum, tables) = (sum.join(" + "), (0..places).rev().map(digits).collect::<Vec<_>>().join(" CROSS JOIN "));
+    format!("(SELECT {sum} + 1 AS i FROM {tables} WHERE {sum} < {count}) AS n")
+}
+
+/// Makes a test of each function for every kind of warehouse.
+#[macro_export]
+macro_rules! in_every_target {
+    ($($test:ident),+ $(,)?) => {
+        $(mod $test {
+            #[test]
+            fn duckdb() {
+                super::$test($crate::Kind::DuckDb);
+            }
+
+            #[test]
+            fn sqlserver() {
+                super::$test($crate::Kind::SqlServer);
+            }
+
+            #[test]
+            fn sqlserver_without_merge() {
+                super::$test($crate::Kind::SqlServerWithoutMerge);
+            }
+        })+
+    };
+}
+
+/// Runs its closure when it goes out of scope, so that a failed test still stops its threads.
+pub struct OnDrop<F: FnMut()>(pub F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}

@@ -1,0 +1,82 @@
+//! A warehouse of any kind, as an analyst uses it.
+
+use std::path::{Path, PathBuf};
+
+use duckdb::{AccessMode, Config, Connection};
+
+use crate::{Client, Server};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    DuckDb,
+    SqlServer,
+    SqlServerWithoutMerge,
+}
+
+impl Kind {
+    pub fn is_sql_server(self) -> bool {
+        matches!(self, Self::SqlServer | Self::SqlServerWithoutMerge)
+    }
+}
+
+pub enum Warehouse {
+    DuckDb(PathBuf),
+    SqlServer { database: String, client: Box<Client> },
+}
+
+impl Warehouse {
+    /// Also returns its section of the config.
+    pub fn create(kind: Kind, server: &Server, folder: &Path) -> (Self, String) {
+        if kind == Kind::DuckDb {
+            return (Self::DuckDb(folder.join("warehouse.duckdb")), String::new());
+        }
+        // Unlike the source's, and blind to case and accents, so that nothing works by sharing a collation.
+        let database = server.create_database("Warehouse", "Latin1_General_CI_AI");
+        server.connect("master").execute(&format!("ALTER DATABASE [{database}] SET ALLOW_SNAPSHOT_ISOLATION ON"));
+        let section = format!(
+            "[target]\nkind = 'sqlserver'\nconnection = '{}'\npassword_env = 'TEST_PASSWORD'\n{}",
+            server.connection_string(&database),
+            if kind == Kind::SqlServerWithoutMerge { "apply = 'update-insert'\n" } else { "" }
+        );
+        (Self::SqlServer { client: Box::new(server.connect(&database)), database }, section)
+    }
+
+    /// Each row as its values with `|` between them, sorted. Names in double quotes work in every kind.
+    pub fn try_rows(&self, sql: &str) -> Result<Vec<String>, String> {
+        match self {
+            Self::SqlServer { client, .. } => client.try_execute(sql),
+            Self::DuckDb(path) => {
+                let read = || {
+                    let connection =
+                        Connection::open_with_flags(path, Config::default().access_mode(AccessMode::ReadOnly)?)?;
+                    let mut statement =
+                        connection.prepare(&format!("SELECT CAST(COLUMNS(*) AS VARCHAR) FROM ({sql})"))?;
+                    let rows = statement.query_map([], |row| {
+                        let cell = |index| Ok(row.get::<_, Option<String>>(index)?.unwrap_or("NULL".into()));
+                        Ok((0..row.as_ref().column_count()).map(cell).collect::<duckdb::Result<Vec<_>>>()?.join("|"))
+                    });
+                    rows?.collect::<duckdb::Result<Vec<_>>>()
+                };
+                let mut rows = read().map_err(|error| error.to_string())?;
+                rows.sort();
+                Ok(rows)
+            }
+        }
+    }
+
+    pub fn try_execute(&self, sql: &str) -> Result<(), String> {
+        match self {
+            Self::SqlServer { client, .. } => client.try_execute(sql).map(drop),
+            Self::DuckDb(path) => (Connection::open(path))
+                .and_then(|connection| connection.execute_batch(&format!("CREATE SCHEMA IF NOT EXISTS dbo; {sql}")))
+                .map_err(|error| error.to_string()),
+        }
+    }
+
+    #[track_caller]
+    pub fn execute(&self, sql: &str) {
+        if let Err(error) = self.try_execute(sql) {
+            panic!("{error}\nin: {sql}");
+        }
+    }
+}
