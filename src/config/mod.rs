@@ -146,12 +146,10 @@ pub fn server_settings(
     server.certificate_authority = server.certificate_authority.map(|path| folder.join(path));
     match (&server.user, &server.password) {
         _ if server.access_token.is_some() => Ok(server),
+        _ if server.integrated && !cfg!(windows) => Err(Error::usage("Integrated Security works only on Windows")
+            .remedy("use a SQL Server login: User Id=NAME, and `password_env`")),
         (Some(_), Some(_)) => Ok(server),
-        (None, _) if server.integrated && cfg!(windows) => Ok(server),
-        (None, _) if server.integrated => {
-            Err(Error::usage("only on Windows can Integrated Security go without a user")
-                .remedy(r"add User Id=DOMAIN\name and set `password_env`, which logs in by NTLM"))
-        }
+        (None, _) if server.integrated => Ok(server),
         (None, _) => Err(Error::usage("the connection string names no login")
             .remedy("add User Id=NAME, or Integrated Security=True for the Windows account that runs Wakeline")),
         (Some(_), None) => Err(Error::usage("the login has no password")

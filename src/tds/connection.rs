@@ -224,6 +224,7 @@ fn authentication(settings: &ServerSettings) -> AuthMethod {
         Some(token) => AuthMethod::aad_token(token.expose()),
         #[cfg(windows)]
         None if settings.user.is_none() => AuthMethod::Integrated,
+        #[cfg(windows)]
         None if settings.integrated => AuthMethod::windows(user, password),
         None => AuthMethod::sql_server(user, password),
     }
