@@ -1,5 +1,6 @@
 # Real servers for the tests:
 #   docker compose -f docker/compose.yaml up --wait
+#   export WAKELINE_TEST_POSTGRES=postgres://postgres:Wakeline-test-1@127.0.0.1:5432/postgres
 #   WAKELINE_TEST_MSSQL='Server=127.0.0.1,1433;User Id=sa;Password=Wakeline-test-1' scripts/test
 services:
   mssql:
@@ -19,4 +20,14 @@ services:
           /opt/mssql-tools18/bin/sqlcmd -C -b -U sa -P "$$MSSQL_SA_PASSWORD" -Q
           "IF NOT EXISTS (SELECT 1 FROM sys.dm_exec_sessions WHERE program_name LIKE 'SQLAgent%') RAISERROR('no Agent', 16, 1)"
       interval: 5s
+      retries: 60
+  postgres:
+    image: postgres:${POSTGRES_TAG:-17}
+    environment:
+      POSTGRES_PASSWORD: Wakeline-test-1
+    ports:
+      - 127.0.0.1:5432:5432
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1]
+      interval: 2s
       retries: 60

@@ -59,6 +59,7 @@ pub enum TargetKind {
     #[default]
     DuckDb,
     SqlServer,
+    Postgres,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -90,6 +91,7 @@ impl TargetSection {
                     ("a password or token", has_login || has_token),
                 ],
             ),
+            TargetKind::Postgres => ("postgres", vec![("`path`", self.path.is_some()), ("a token", has_token)]),
             TargetKind::SqlServer => {
                 ("sqlserver", vec![("`path`", self.path.is_some()), ("`companions`", self.companions.is_some())])
             }

@@ -3,6 +3,7 @@
 mod alerts;
 mod connection;
 mod file;
+mod postgres;
 mod rules;
 
 use std::{
@@ -14,6 +15,7 @@ pub use alerts::{Alerting, Channel, Email, MailTls, WebhookFormat};
 pub use connection::{Encryption, Secret, ServerSettings};
 pub use file::{Apply, OnGap};
 use file::{SourceSection, TargetKind, TargetSection};
+pub use postgres::{PostgresSettings, SslMode};
 pub use rules::{Rules, TableRule};
 
 use crate::{
@@ -41,6 +43,7 @@ pub struct SourceConfig {
 pub enum TargetConfig {
     DuckDb { path: PathBuf },
     SqlServer { server: Box<ServerSettings>, apply: Apply },
+    Postgres { server: Box<PostgresSettings>, apply: Apply },
 }
 
 /// The settings that the engine decides by.
@@ -87,6 +90,8 @@ impl Config {
             rules: Rules::new(file.table)?,
             storage: match (target.kind, target.companions) {
                 (TargetKind::SqlServer, _) => Storage::Native,
+                (TargetKind::Postgres, Some(false)) => Storage::PostgresRounded,
+                (TargetKind::Postgres, _) => Storage::Postgres,
                 (_, Some(false)) => Storage::Rounded,
                 _ => Storage::Companions,
             },
@@ -124,6 +129,12 @@ fn target_config(section: TargetSection, folder: &Path) -> Result<TargetConfig> 
         TargetKind::DuckDb => {
             TargetConfig::DuckDb { path: folder.join(section.path.unwrap_or("warehouse.duckdb".into())) }
         }
+        TargetKind::Postgres => {
+            let mut server = PostgresSettings::parse(&connection?)?;
+            server.password = one_password(server.password, password)?;
+            server.root_certificate = server.root_certificate.map(|path| folder.join(path));
+            TargetConfig::Postgres { server: Box::new(server), apply: section.apply.unwrap_or_default() }
+        }
         TargetKind::SqlServer => TargetConfig::SqlServer {
             server: Box::new(server_settings(&connection?, password, token, folder)?),
             apply: section.apply.unwrap_or_default(),
@@ -138,10 +149,7 @@ pub fn server_settings(
     folder: &Path,
 ) -> Result<ServerSettings> {
     let mut server = ServerSettings::parse(connection)?;
-    if password.is_some() && server.password.is_some() {
-        return Err(Error::usage("the password is given twice").remedy("remove it from the connection string"));
-    }
-    server.password = server.password.or(password);
+    server.password = one_password(server.password, password)?;
     server.access_token = token;
     server.certificate_authority = server.certificate_authority.map(|path| folder.join(path));
     match (&server.user, &server.password) {
@@ -155,6 +163,13 @@ pub fn server_settings(
         (Some(_), None) => Err(Error::usage("the login has no password")
             .remedy("set `password_env` to the name of an environment variable that holds it, or `password_file`")),
     }
+}
+
+fn one_password(in_connection: Option<Secret>, apart: Option<Secret>) -> Result<Option<Secret>> {
+    if in_connection.is_some() && apart.is_some() {
+        return Err(Error::usage("the password is given twice").remedy("remove it from the connection string"));
+    }
+    Ok(in_connection.or(apart))
 }
 
 fn secret(what: &str, variable: Option<String>, file: Option<PathBuf>, folder: &Path) -> Result<Option<Secret>> {

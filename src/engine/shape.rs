@@ -55,6 +55,13 @@ impl<'a> Shaper<'a> {
         let key = key_ids.iter().map(|&id| self.key_place(id, &columns)).collect::<Result<_>>()?;
         let mut layout = Layout { target: self.name.clone(), columns, key, storage: self.storage, retired: Vec::new() };
         let names = distinct_names(&layout)?;
+        if names.len() > self.storage.most_fields() {
+            let (count, most) = (names.len(), self.storage.most_fields());
+            return Err(Error::refused(format!(
+                "with companions it needs {count} columns, and the warehouse takes {most}"
+            ))
+            .remedy("set `companions = false` under [target], or name some columns in this table's `exclude`"));
+        }
         if let Some(old) = old {
             let had = old.retired.iter().cloned().chain(old.fields().into_iter().map(|field| field.name));
             layout.retired = had.filter(|name| !names.contains(&name.to_lowercase())).collect();

@@ -9,7 +9,7 @@ use std::{collections::HashMap, sync::Arc};
 use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef, TimeUnit};
 use serde::{Deserialize, Serialize};
 
-use super::{SqlType, TableName};
+use super::{SqlType, TableName, utf16::Nul};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
@@ -37,6 +37,25 @@ pub enum Storage {
     Companions,
     /// With companions for key columns only.
     Rounded,
+    /// As `Companions`, within PostgreSQL's limits.
+    Postgres,
+    /// As `Rounded`, within PostgreSQL's limits.
+    PostgresRounded,
+}
+
+impl Storage {
+    fn is_postgres(self) -> bool {
+        matches!(self, Self::Postgres | Self::PostgresRounded)
+    }
+
+    pub fn nul(self) -> Nul {
+        if self.is_postgres() { Nul::Replace } else { Nul::Keep }
+    }
+
+    /// PostgreSQL allows 1,600 columns, and staged rows need one for their verdict.
+    pub fn most_fields(self) -> usize {
+        if self.is_postgres() { 1599 } else { usize::MAX }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,7 +168,7 @@ impl Layout {
     }
 
     fn companions(&self, column: usize) -> &'static [Part] {
-        if self.storage == Storage::Rounded && !self.key.contains(&column) {
+        if matches!(self.storage, Storage::Rounded | Storage::PostgresRounded) && !self.key.contains(&column) {
             return &[];
         }
         match self.columns[column].carried {

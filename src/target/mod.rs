@@ -1,6 +1,7 @@
 //! Where rows go.
 
 mod duckdb;
+mod postgres;
 mod sql;
 mod sqlserver;
 
@@ -33,6 +34,9 @@ pub fn open(config: &Config) -> Box<dyn Target> {
     let source = config.source.name.clone();
     match &config.target {
         TargetConfig::DuckDb { path } => Box::new(sql::SqlTarget::new(duckdb::DuckDb::new(path.clone()), source)),
+        TargetConfig::Postgres { server, apply } => {
+            Box::new(sql::SqlTarget::new(postgres::Postgres::new((**server).clone(), *apply), source))
+        }
         TargetConfig::SqlServer { server, apply } => {
             Box::new(sql::SqlTarget::new(sqlserver::SqlServer::new((**server).clone(), *apply), source))
         }
@@ -80,11 +84,23 @@ pub struct Inventory {
     pub states: BTreeMap<TableName, TableState>,
     /// Every table and view in the warehouse, whoever made it, in lower case.
     pub tables: BTreeSet<TableName>,
+    pub naming: Naming,
+}
+
+/// Knows the tables that a warehouse lists under other names than they were given.
+#[derive(Clone, Default)]
+pub struct Naming(Option<Arc<dyn sql::Dialect>>);
+
+impl fmt::Debug for Naming {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Naming")
+    }
 }
 
 impl Inventory {
     pub fn has(&self, table: &TableName) -> bool {
         self.tables.contains(&table.folded())
+            || self.naming.0.as_ref().is_some_and(|dialect| self.tables.contains(&dialect.listed_name(table)))
     }
 
     pub fn state(&self, name: &TableName) -> Cow<'_, TableState> {

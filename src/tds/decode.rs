@@ -23,7 +23,7 @@ use crate::{
     model::{
         Layout, Part, SqlType, Storage, change,
         render::{TICKS_PER_DAY, TICKS_PER_SECOND},
-        utf16,
+        utf16::{self, Nul},
     },
 };
 
@@ -37,7 +37,7 @@ pub struct Decoder {
     builders: Vec<Builder>,
     rows: usize,
     bytes: usize,
-    /// The columns in which half a surrogate pair was replaced.
+    /// The columns in which half a surrogate pair, or NUL, was replaced.
     pub substituted: BTreeSet<String>,
 }
 
@@ -138,6 +138,7 @@ impl Builder {
         fn empty<T: arrow::datatypes::ArrowPrimitiveType>() -> PrimitiveBuilder<T> {
             PrimitiveBuilder::with_capacity(0)
         }
+        let text = || Bytes::new(storage.nul());
         match sql_type {
             Bit => Self::Bit(BooleanBuilder::new()),
             TinyInt => Self::TinyInt(empty()),
@@ -154,9 +155,9 @@ impl Builder {
             Guid => Self::Guid(FixedSizeBinaryBuilder::with_capacity(0, 16)),
             Binary { .. } => Self::Binary(Bytes::default()),
             Geography | Geometry if storage == Storage::Native => Self::Binary(Bytes::default()),
-            Geography | Geometry => Self::Spatial { text: Bytes::default(), srid: empty() },
-            Text(_) | Xml | HierarchyId => Self::Text(Bytes::default()),
-            Variant => Self::Variant { text: Bytes::default(), base: Bytes::default() },
+            Geography | Geometry => Self::Spatial { text: text(), srid: empty() },
+            Text(_) | Xml | HierarchyId => Self::Text(text()),
+            Variant => Self::Variant { text: text(), base: Bytes::default() },
         }
     }
 
@@ -263,22 +264,27 @@ pub(super) struct Bytes {
     values: Vec<u8>,
     offsets: Vec<i32>,
     nulls: NullBufferBuilder,
+    nul: Nul,
     substituted: bool,
 }
 
 impl Default for Bytes {
     fn default() -> Self {
-        Self { values: Vec::new(), offsets: vec![0], nulls: NullBufferBuilder::new(0), substituted: false }
+        Self::new(Nul::Keep)
     }
 }
 
 impl Bytes {
+    fn new(nul: Nul) -> Self {
+        Self { values: Vec::new(), offsets: vec![0], nulls: NullBufferBuilder::new(0), nul, substituted: false }
+    }
+
     fn push(&mut self, bytes: Option<&[u8]>) -> Result<usize> {
         self.append(bytes, |this, bytes| this.values.extend_from_slice(bytes))
     }
 
     fn push_utf16(&mut self, bytes: Option<&[u8]>) -> Result<usize> {
-        self.append(bytes, |this, bytes| this.substituted |= utf16::decode(bytes, &mut this.values))
+        self.append(bytes, |this, bytes| this.substituted |= utf16::decode(bytes, this.nul, &mut this.values))
     }
 
     fn append(&mut self, bytes: Option<&[u8]>, write: impl FnOnce(&mut Self, &[u8])) -> Result<usize> {
@@ -296,7 +302,7 @@ impl Bytes {
     }
 
     fn finish(&mut self) -> BinaryArray {
-        let Self { values, offsets, mut nulls, .. } = mem::take(self);
+        let Self { values, offsets, mut nulls, .. } = mem::replace(self, Self::new(self.nul));
         BinaryArray::new(OffsetBuffer::new(offsets.into()), values.into(), nulls.finish())
     }
 

@@ -54,3 +54,18 @@ fn refuses_types_that_would_lose_data(kind: Kind) {
     run.says("price is decimal(19,2)").says("no column note").says("batch is NOT NULL");
     world.sync_exits(3).says("not made for this table");
 }
+
+#[test]
+fn postgres_limits_and_quoted_names_are_honoured() {
+    let world = World::new(Kind::Postgres);
+    world.table("dbo.T", "id int PRIMARY KEY, v nvarchar(20), made datetime, Price money");
+    world.sql("INSERT dbo.T VALUES (1, N'a', NULL, 1.0001)");
+    world.warehouse.execute(r#"CREATE TABLE dbo.t (id int, v varchar(19), made timestamp(2), "Price" numeric)"#);
+    world.source.wait_for_capture();
+    world.run(&["adopt", "dbo.T"]).exits(3).says("v is nvarchar(19)").says("made is").says("no column price");
+    world.warehouse.execute(
+        r#"ALTER TABLE dbo.t ALTER v TYPE varchar(20), ALTER made TYPE timestamp(3); ALTER TABLE dbo.t RENAME "Price" TO price"#,
+    );
+    world.run(&["adopt", "dbo.T"]).exits(0);
+    assert_eq!(world.rows("SELECT * FROM dbo.t"), ["1|a|NULL|1.0001"]);
+}

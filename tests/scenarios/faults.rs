@@ -49,7 +49,28 @@ fn a_target_that_breaks_or_stalls_at_any_step_gets_each_change_once() {
     let proxy = world.proxy_target();
     world.edit("Encrypt", "Command Timeout=2;Encrypt");
     let steps = ["sp_getapplock", "INSERT BULK", "BEGIN TRAN", "DELETE t FROM", "MERGE INTO [dbo]", "COMMIT"];
-    let faults = steps.map(|step| (step, Then::Cut)).into_iter().chain([("MERGE INTO [dbo]", Then::Stall)]);
+    break_at_each_step(&world, &proxy, steps);
+}
+
+#[test]
+fn postgres_that_breaks_or_stalls_at_any_step_gets_each_change_once() {
+    for (apply, upsert) in [("merge", r#"MERGE INTO "dbo""#), ("update-insert", r#"INSERT INTO "dbo""#)] {
+        let world = World::with_two_tables(Kind::Postgres);
+        world.configure(&format!("apply = '{apply}'"));
+        world.sync();
+        let proxy = world.proxy_target();
+        world.edit("?", "?command_timeout=2&");
+        break_at_each_step(
+            &world,
+            &proxy,
+            ["pg_advisory_lock", "PGCOPY", "BEGIN TRAN", "DELETE FROM", upsert, "COMMIT"],
+        );
+    }
+}
+
+/// Cuts the connection at each step, and stalls it at the last before the commit.
+fn break_at_each_step(world: &World, proxy: &Proxy, steps: [&str; 6]) {
+    let faults = steps.map(|step| (step, Then::Cut)).into_iter().chain([(steps[4], Then::Stall)]);
     for (round, (step, fault)) in faults.enumerate() {
         world.sql(&format!("DELETE dbo.Orders WHERE id > 1; INSERT dbo.Orders VALUES ({}, 'x')", round + 10));
         // The server has done it, and the answer is lost.

@@ -9,10 +9,12 @@ pub struct Case {
     pub companions: &'static [&'static str],
     pub can_be_key: bool,
     pub values: &'static [(&'static str, &'static str)],
+    /// What PostgreSQL must show for the values, where that differs.
+    pub in_postgres: &'static [&'static str],
 }
 
 const fn case(declared: &'static str, values: &'static [(&'static str, &'static str)]) -> Case {
-    Case { declared, stored: None, companions: &[], can_be_key: true, values }
+    Case { declared, stored: None, companions: &[], can_be_key: true, values, in_postgres: &[] }
 }
 
 impl Case {
@@ -24,6 +26,10 @@ impl Case {
         Self { stored: Some(stored), ..self }
     }
 
+    const fn in_postgres(self, in_postgres: &'static [&'static str]) -> Self {
+        Self { in_postgres, ..self }
+    }
+
     const fn no_key(self) -> Self {
         Self { can_be_key: false, ..self }
     }
@@ -31,7 +37,7 @@ impl Case {
 
 #[rustfmt::skip]
 pub const CASES: &[Case] = &[
-    case("bit", &[("0", "false"), ("1", "true")]),
+    case("bit", &[("0", "false"), ("1", "true")]).in_postgres(&["f", "t"]),
     case("tinyint", &[("0", "0"), ("255", "255")]),
     case("smallint", &[("-32768", "-32768"), ("32767", "32767")]),
     case("int", &[("-2147483648", "-2147483648"), ("2147483647", "2147483647")]),
@@ -43,8 +49,8 @@ pub const CASES: &[Case] = &[
     case("decimal(38,38)", &[
         ("'-0.99999999999999999999999999999999999999'", "-.99999999999999999999999999999999999999"),
         ("'0.00000000000000000000000000000000000001'", ".00000000000000000000000000000000000001"),
-    ]),
-    case("numeric(9,9)", &[("0.999999999", ".999999999"), ("0", ".000000000")]),
+    ]).in_postgres(&["-0.99999999999999999999999999999999999999", "0.00000000000000000000000000000000000001"]),
+    case("numeric(9,9)", &[("0.999999999", ".999999999"), ("0", ".000000000")]).in_postgres(&["0.999999999", "0.000000000"]),
     case("money", &[("-922337203685477.5808", "-922337203685477.5808"), ("922337203685477.5807", "922337203685477.5807")]),
     case("smallmoney", &[("-214748.3648", "-214748.3648"), ("0.0001", "0.0001")]),
     case("real", &[("-3.4028234e38", "-3.4028235e+38"), ("1.17549435e-38", "1.1754944e-38"), ("0.1", "0.1")]),
@@ -79,7 +85,8 @@ pub const CASES: &[Case] = &[
         ("'9999-12-31 23:59:59.9999999 +14:00'", "9999-12-31 09:59:59.999999+00|900|840"),
     ]).with(&["ns", "offset"]),
     case("char(3)", &[("''", "   "), ("'é'", "é  "), ("N'€ab'", "€ab")]),
-    case("varchar(8000)", &[("''", ""), ("'a '", "a "), ("'b' + CHAR(0) + CHAR(9) + CHAR(10)", "b\0\t\n")]),
+    case("varchar(8000)", &[("''", ""), ("'a '", "a "), ("'b' + CHAR(0) + CHAR(9) + CHAR(10)", "b\0\t\n")])
+        .in_postgres(&["", "a ", "b\u{10F800}\t\n"]),
     case("varchar(9) COLLATE Cyrillic_General_CI_AS", &[("N'Ёжик'", "Ёжик")]),
     case("varchar(9) COLLATE Japanese_CI_AS", &[("N'日本語ｶ'", "日本語ｶ")]),
     case("varchar(9) COLLATE SQL_Latin1_General_CP437_CI_AS", &[("N'╬πé'", "╬πé")]),
@@ -96,10 +103,10 @@ pub const CASES: &[Case] = &[
     case("xml", &[("N''", ""), (r#"N'<a b="1">ж &amp; <c/></a>'"#, r#"<a b="1">ж &amp; <c/></a>"#)]).no_key(),
     case("json", &[("N'{}'", "{}"), (r#"N'{"a":[1,"ж"]}'"#, r#"{"a":[1,"ж"]}"#)]).stored_as("nvarchar(max)").no_key(),
     case("vector(2)", &[("N'[1.0000000e+000,-2.5000000e-001]'", "[1.0000000e+000,-2.5000000e-001]")]).stored_as("nvarchar(max)").no_key(),
-    case("binary(3)", &[("0x", r"\x00\x00\x00"), ("0xFF01", r"\xFF\x01\x00")]),
-    case("varbinary(8000)", &[("0x", ""), ("0x0100", r"\x01\x00")]),
-    case("varbinary(max)", &[("0x", ""), ("0x00FF", r"\x00\xFF")]).no_key(),
-    case("image", &[("0x", ""), ("0x0102", r"\x01\x02")]).stored_as("varbinary(max)").no_key(),
+    case("binary(3)", &[("0x", r"\x00\x00\x00"), ("0xFF01", r"\xFF\x01\x00")]).in_postgres(&[r"\x000000", r"\xff0100"]),
+    case("varbinary(8000)", &[("0x", ""), ("0x0100", r"\x01\x00")]).in_postgres(&[r"\x", r"\x0100"]),
+    case("varbinary(max)", &[("0x", ""), ("0x00FF", r"\x00\xFF")]).in_postgres(&[r"\x", r"\x00ff"]).no_key(),
+    case("image", &[("0x", ""), ("0x0102", r"\x01\x02")]).in_postgres(&[r"\x", r"\x0102"]).stored_as("varbinary(max)").no_key(),
     case("uniqueidentifier", &[
         ("'9c0c9eed-feac-474e-8d2b-0123456789ab'", "9c0c9eed-feac-474e-8d2b-0123456789ab"),
         ("'FFFFFFFF-0000-0000-0000-000000000001'", "ffffffff-0000-0000-0000-000000000001"),

@@ -51,8 +51,11 @@ fn assert_values(world: &World, table: &str, case: &Case, firsts: &[usize]) {
         return world.warehouse.execute("DROP TABLE #expected");
     }
     let companions: String = case.companions.iter().map(|suffix| format!(", _wl_v_{suffix}")).collect();
-    let expected =
-        firsts.iter().flat_map(|&first| (first..).zip(case.values)).map(|(id, (_, shown))| format!("{id}|{shown}"));
+    let shown = match world.kind {
+        Kind::Postgres if !case.in_postgres.is_empty() => case.in_postgres.to_vec(),
+        _ => case.values.iter().map(|(_, shown)| *shown).collect(),
+    };
+    let expected = firsts.iter().flat_map(|&first| (first..).zip(&shown)).map(|(id, shown)| format!("{id}|{shown}"));
     let mut expected: Vec<_> = expected.collect();
     expected.sort();
     assert_eq!(
@@ -129,10 +132,12 @@ fn columns_that_the_server_fills(kind: Kind) {
     }
     assert_eq!(world.rows("SELECT id, rare FROM dbo.T"), ["10|7", "15|NULL", "20|7", "5|NULL"]);
     let as_hex = "SELECT id, CONVERT(varchar(16), CONVERT(binary(8), version), 2) FROM dbo.T";
-    assert_eq!(
-        world.rows(if kind.is_sql_server() { as_hex } else { "SELECT id, hex(version) FROM dbo.T" }),
-        world.sql(as_hex)
-    );
+    let in_warehouse = match kind {
+        Kind::DuckDb => "SELECT id, hex(version) FROM dbo.T",
+        Kind::Postgres => "SELECT id, upper(encode(version, 'hex')) FROM dbo.T",
+        Kind::SqlServer | Kind::SqlServerWithoutMerge => as_hex,
+    };
+    assert_eq!(world.rows(in_warehouse), world.sql(as_hex));
     assert_eq!(
         world.rows("SELECT id FROM dbo.Temporal WHERE till = '9999-12-31 23:59:59.999' AND since > '2020-01-01'"),
         ["1", "2"]
@@ -206,4 +211,28 @@ fn companions_can_be_turned_off_except_in_keys() {
     world.edit("companions = false", "");
     world.sync();
     assert_eq!(world.rows("SELECT * FROM dbo.T"), ["00:00:00|00:00:00.000001|100|900"]);
+}
+
+#[test]
+fn postgres_gets_a_substitute_for_nul_that_merges_no_keys() {
+    let world = World::new(Kind::Postgres);
+    world.table("dbo.T", "k nvarchar(2) COLLATE Latin1_General_BIN2 PRIMARY KEY, id int");
+    world.sql("INSERT dbo.T VALUES (N'a' + NCHAR(0), 1), (N'a', 2), (N'\u{10F800}', 3)");
+    assert_eq!(world.sync().alerts(), ["replaced_character dbo.T"]);
+    world.sql("INSERT dbo.T VALUES (NCHAR(0), 4); DELETE dbo.T WHERE id = 2");
+    world.sync();
+    assert_eq!(world.rows("SELECT id, k FROM dbo.T"), ["1|a\u{10F800}", "3|\u{10F3FE}\u{10F400}", "4|\u{10F800}"]);
+    world.run(&["reconcile"]).exits(0);
+}
+
+#[test]
+fn postgres_takes_no_more_than_1600_columns() {
+    let world = World::new(Kind::Postgres);
+    let columns: String = (0..540).map(|n| format!(", c{n} datetimeoffset(7)")).collect();
+    world.table("dbo.T", &format!("id int PRIMARY KEY{columns}"));
+    world.sql("INSERT dbo.T (id) VALUES (1)");
+    world.sync_exits(3).says("1621 columns").says("companions = false").says("exclude");
+    world.configure("companions = false");
+    world.sync();
+    assert_eq!(world.rows("SELECT id FROM dbo.T"), ["1"]);
 }

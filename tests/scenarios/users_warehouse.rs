@@ -1,6 +1,6 @@
 //! What users build on the warehouse's tables survives, or is named as being in the way.
 
-use support::{Kind, World, in_every_target};
+use support::{Kind, World, in_every_target, numbers, wait_until};
 
 use crate::{FIRST_ROWS, ORDERS, OTHER};
 
@@ -15,7 +15,11 @@ fn indexes_views_and_columns_survive_sync_and_reload(kind: Kind) {
     world.sync();
     world.warehouse.execute("ALTER TABLE dbo.Orders ADD mine int DEFAULT 0");
     world.warehouse.execute("UPDATE dbo.Orders SET mine = id * 10");
-    world.warehouse.execute("CREATE UNIQUE INDEX by_v ON dbo.Orders (v)");
+    world.warehouse.execute(match kind {
+        // Its plain unique index is checked row by row, so that no statement can swap two values.
+        Kind::Postgres => "ALTER TABLE dbo.Orders ADD UNIQUE (v) DEFERRABLE",
+        _ => "CREATE UNIQUE INDEX by_v ON dbo.Orders (v)",
+    });
     world.warehouse.execute("CREATE VIEW dbo.Report AS SELECT id, v, mine FROM dbo.Orders");
     world.sql(
         "DELETE dbo.Orders WHERE id = 1; UPDATE dbo.Orders SET v = 'z' WHERE id = 2; INSERT dbo.Orders VALUES (4, 'a')",
@@ -80,4 +84,58 @@ fn foreign_keys_grants_and_columnstore_indexes_survive() {
         world.sql("DELETE dbo.Parent");
         assert_eq!(world.sync_exits(3).says("to_parent").alerts(), ["held dbo.Parent"]);
     }
+}
+
+#[test]
+fn postgres_maps_long_and_reserved_names_and_keeps_foreign_keys() {
+    let (world, stem) = (World::new(Kind::Postgres), "Long".repeat(16));
+    let [child, parent] = ["A", "B"].map(|end| format!("pg_data.{stem}{end}"));
+    world.sql("CREATE SCHEMA pg_data");
+    for table in [&child, &parent] {
+        world.table(table, &format!("id int PRIMARY KEY, xmin int, {stem}A time(7), {stem}B int"));
+        world.sql(&format!("INSERT {table} VALUES (1, 1, '00:00:00.0000001', 5)"));
+    }
+    world.sync();
+    let [a, b] = ["f78ac9fa3e2c0e9d", "57cb9e62f675eb4f"].map(|hash| format!("{}lo_{hash}", "long".repeat(11)));
+    world
+        .warehouse
+        .execute(&format!("ALTER TABLE _wl_pg_data.{a} ADD FOREIGN KEY (_wl_xmin) REFERENCES _wl_pg_data.{b}"));
+    world.sql(&format!("UPDATE {parent} SET id = 2; UPDATE {child} SET xmin = 2"));
+    assert_eq!(world.sync().table(&child)["loaded"], 0);
+    assert_eq!(world.rows(&format!("SELECT id, _wl_xmin, {a}, {b} FROM _wl_pg_data.{a}")), ["1|2|00:00:00|5"]);
+    assert_eq!(world.rows(&format!("SELECT * FROM _wl_pg_data.{b}")), ["2|1|00:00:00|5|100"]);
+
+    world.warehouse.execute("DELETE FROM wakeline.tables");
+    world.sync_exits(3).says("not made for this table");
+    world.run(&["adopt", "pg_data.*"]).exits(0);
+    world.run(&["reconcile"]).exits(0);
+}
+
+#[test]
+fn postgres_names_the_view_that_keeps_a_column_from_widening() {
+    let world = World::new(Kind::Postgres);
+    world.table("dbo.T", "id int PRIMARY KEY, flag bit");
+    world.sql("INSERT dbo.T VALUES (1, 1)");
+    world.sync();
+    world.warehouse.execute("CREATE VIEW dbo.report AS SELECT flag FROM dbo.T");
+    world.sql("ALTER TABLE dbo.T ALTER COLUMN flag bigint");
+    world.sync_exits(3).says("dbo.report").says("drop the view");
+    world.warehouse.execute("DROP VIEW dbo.report");
+    world.sync();
+    assert_eq!(world.rows("SELECT * FROM dbo.T"), ["1|1"]);
+}
+
+#[test]
+fn postgres_finds_a_few_changed_rows_by_the_primary_key() {
+    let world = World::with_two_tables(Kind::Postgres);
+    world.sql(&format!("INSERT dbo.Orders SELECT i + 3, 'x' FROM {}", numbers(100_000)));
+    world.sync();
+    let counter =
+        |name: &str| world.rows(&format!("SELECT {name} FROM pg_stat_user_tables WHERE relname = 'orders'")).remove(0);
+    wait_until("the load is counted", || counter("seq_tup_read > 0") == "t");
+    let scanned = counter("seq_tup_read");
+    world.sql("UPDATE dbo.Orders SET v = 'new' WHERE id <= 50; DELETE dbo.Orders WHERE id BETWEEN 51 AND 100");
+    world.sync();
+    wait_until("the changes are counted", || counter("n_tup_upd") == "50");
+    assert_eq!(counter("seq_tup_read"), scanned);
 }

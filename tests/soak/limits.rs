@@ -48,7 +48,11 @@ fn a_value_of_100_mb(kind: Kind) {
         ));
         world.sync();
     }
-    assert_eq!(world.rows("SELECT id, LEN(v), RIGHT(v, 7) FROM dbo.T"), ["1|104857605|89end 1", "2|104857605|89end 2"]);
+    let length = if kind == Kind::Postgres { "LENGTH" } else { "LEN" };
+    assert_eq!(
+        world.rows(&format!("SELECT id, {length}(v), RIGHT(v, 7) FROM dbo.T")),
+        ["1|104857605|89end 1", "2|104857605|89end 2"]
+    );
     world.run(&["reconcile"]).exits(0);
 }
 

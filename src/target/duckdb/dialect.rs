@@ -6,7 +6,7 @@ use arrow::datatypes::DataType;
 
 use crate::{
     model::{Layout, SqlType, TableName},
-    target::sql::{Dialect, Existing, Slot, list},
+    target::sql::{Dialect, Existing, Slot},
 };
 
 pub struct DuckSql;
@@ -33,41 +33,8 @@ fn type_name(data_type: &DataType) -> String {
 }
 
 impl Dialect for DuckSql {
-    fn quote(&self, name: &str) -> String {
-        format!("\"{}\"", name.replace('"', "\"\""))
-    }
-
-    fn literal(&self, text: &str) -> String {
-        format!("'{}'", text.replace('\'', "''"))
-    }
-
     fn staged(&self, layout: &Layout) -> Vec<Slot> {
-        let slot = |field: crate::model::Field| Slot {
-            value: format!("s.{}", self.quote(&field.name)),
-            sql_type: type_name(&field.data_type),
-            name: field.name,
-            column: field.column,
-        };
-        layout.fields().into_iter().map(slot).collect()
-    }
-
-    fn stored(&self, layout: &Layout) -> Vec<Slot> {
-        self.staged(layout)
-    }
-
-    fn same_key(&self, layout: &Layout) -> String {
-        let key = self.stored(layout).into_iter().filter(|slot| layout.key.contains(&slot.column));
-        key.map(|slot| format!("t.{} = {}", self.quote(&slot.name), slot.value)).collect::<Vec<_>>().join(" AND ")
-    }
-
-    fn same_staged_key(&self, layout: &Layout) -> String {
-        self.same_key(layout)
-    }
-
-    fn differs(&self, layout: &Layout) -> String {
-        let slots = self.stored(layout);
-        let stored = list(slots.iter().map(|slot| format!("t.{}", self.quote(&slot.name))));
-        format!("row({stored}) IS DISTINCT FROM row({})", list(slots.into_iter().map(|slot| slot.value)))
+        Slot::per_field(self, layout, type_name)
     }
 
     fn uses_merge(&self) -> bool {
@@ -80,15 +47,6 @@ impl Dialect for DuckSql {
 
     fn scratch(&self, id: usize) -> String {
         format!("temp.main.wakeline_{id}")
-    }
-
-    fn create_scratch(&self) -> &'static str {
-        "CREATE TEMPORARY TABLE"
-    }
-
-    /// Publishing a first load is a rename, which cannot cross schemas.
-    fn side_schema<'a>(&self, layout: &'a Layout) -> &'a str {
-        &layout.target.schema
     }
 
     fn catalog(&self) -> &'static str {
@@ -123,54 +81,12 @@ impl Dialect for DuckSql {
         })
     }
 
-    fn rollback(&self) -> &'static str {
-        "ROLLBACK;"
-    }
-
     fn create_schema(&self, schema: &str) -> String {
         format!("CREATE SCHEMA IF NOT EXISTS {}.{};", super::CATALOG, self.quote(schema))
     }
 
-    fn create_table(&self, layout: &Layout) -> String {
-        let columns =
-            list(self.stored(layout).iter().map(|slot| format!("{} {}", self.quote(&slot.name), slot.sql_type)));
-        format!("CREATE TABLE {} ({columns});", self.table(&layout.target))
-    }
-
-    fn drop_if_exists(&self, table: &TableName) -> String {
-        format!("DROP TABLE IF EXISTS {};", self.table(table))
-    }
-
     fn promote(&self, copy: &TableName, layout: &Layout) -> Vec<String> {
         vec![format!("ALTER TABLE {} RENAME TO {};", self.table(copy), self.quote(&layout.target.table))]
-    }
-
-    fn delete(&self, table: &str, condition: &str) -> String {
-        format!("DELETE FROM {table} AS t WHERE {condition};")
-    }
-
-    fn update(&self, table: &str, assignments: &str, source: &str, condition: &str) -> String {
-        format!("UPDATE {table} AS t SET {assignments} FROM {source} AS s WHERE {condition};")
-    }
-
-    fn save_rows(&self, into: &TableName, table: &str, condition: &str) -> String {
-        format!("CREATE TABLE {} AS SELECT t.* FROM {table} AS t WHERE {condition};", self.table(into))
-    }
-
-    fn first_row(&self, query: &str) -> String {
-        format!("SELECT {query} LIMIT 1;")
-    }
-
-    fn add_column(&self, table: &TableName, slot: &Slot) -> String {
-        format!("ALTER TABLE {} ADD COLUMN {} {};", self.table(table), self.quote(&slot.name), slot.sql_type)
-    }
-
-    fn alter_column(&self, table: &TableName, slot: &Slot) -> String {
-        format!("ALTER TABLE {} ALTER COLUMN {} TYPE {};", self.table(table), self.quote(&slot.name), slot.sql_type)
-    }
-
-    fn rename_column(&self, table: &TableName, old: &str, new: &str) -> String {
-        format!("ALTER TABLE {} RENAME COLUMN {} TO {};", self.table(table), self.quote(old), self.quote(new))
     }
 
     fn drop_key(&self, _: &Layout) -> Vec<String> {

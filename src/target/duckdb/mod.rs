@@ -23,7 +23,7 @@ use tokio::{
 };
 
 use self::dialect::DuckSql;
-use super::sql::{Database, Dialect, Place, list};
+use super::sql::{Database, Dialect, Place};
 use crate::{
     error::{Error, Kind, Result},
     model::Layout,
@@ -220,12 +220,7 @@ impl Database for DuckDb {
     async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()> {
         let schema = layout.schema();
         self.make_room(schema.fields().len(), 0)?;
-        let column = |slot: super::sql::Slot| format!("CAST({} AS {})", DuckSql.quote(&slot.name), slot.sql_type);
-        let sql = format!(
-            "SELECT {} FROM {};",
-            list(DuckSql.stored(layout).into_iter().map(column)),
-            DuckSql.table(&layout.target)
-        );
+        let sql = DuckSql.select_all(layout);
         let mut pass_on = |rows: arrow::array::StructArray| {
             let arrays =
                 rows.columns().iter().zip(schema.fields()).map(|(array, field)| cast(array, field.data_type()));

@@ -1,9 +1,11 @@
-//! What differs between SQL warehouses, as pure functions that write SQL.
+//! What differs between SQL warehouses, as pure functions that write SQL. The defaults are standard SQL.
 //!
 //! In every statement the table that is changed is `t`, and the rows that are applied to it are `s`.
 
+use arrow::datatypes::DataType;
+
 use super::{Existing, Place};
-use crate::model::{Layout, SqlType, TableName, change::VERDICT};
+use crate::model::{Field, Layout, SqlType, TableName, change::VERDICT};
 
 /// A column of a table in the warehouse.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,25 +18,67 @@ pub struct Slot {
     pub value: String,
 }
 
-pub trait Dialect: Send + Sync {
-    fn quote(&self, name: &str) -> String;
+impl Slot {
+    /// For a warehouse that stores a layout's fields as they are.
+    pub fn per_field(dialect: &dyn Dialect, layout: &Layout, type_name: fn(&DataType) -> String) -> Vec<Self> {
+        let slot = |field: Field| Self {
+            value: format!("s.{}", dialect.quote(&field.name)),
+            sql_type: type_name(&field.data_type),
+            name: dialect.column_name(&field.name),
+            column: field.column,
+        };
+        layout.fields().into_iter().map(slot).collect()
+    }
+}
 
-    fn literal(&self, text: &str) -> String;
+pub fn double_quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+pub trait Dialect: Send + Sync {
+    /// What the warehouse calls a column. A name that it has given stays as it is.
+    fn column_name(&self, name: &str) -> String {
+        name.to_owned()
+    }
+
+    /// A table's name as [`Dialect::catalog`] lists it, in lower case.
+    fn listed_name(&self, table: &TableName) -> TableName {
+        table.folded()
+    }
+
+    fn quote(&self, name: &str) -> String {
+        double_quoted(&self.column_name(name))
+    }
+
+    fn literal(&self, text: &str) -> String {
+        format!("'{}'", text.replace('\'', "''"))
+    }
 
     /// The columns of the tables that batches are appended to.
     fn staged(&self, layout: &Layout) -> Vec<Slot>;
 
     /// The columns of the table that users read.
-    fn stored(&self, layout: &Layout) -> Vec<Slot>;
+    fn stored(&self, layout: &Layout) -> Vec<Slot> {
+        self.staged(layout)
+    }
 
     /// Whether a stored row `t` has the key of a staged row `s`, byte for byte.
-    fn same_key(&self, layout: &Layout) -> String;
+    fn same_key(&self, layout: &Layout) -> String {
+        let key = self.stored(layout).into_iter().filter(|slot| layout.key.contains(&slot.column));
+        key.map(|slot| format!("t.{} = {}", self.quote(&slot.name), slot.value)).collect::<Vec<_>>().join(" AND ")
+    }
 
     /// Likewise, for two staged rows.
-    fn same_staged_key(&self, layout: &Layout) -> String;
+    fn same_staged_key(&self, layout: &Layout) -> String {
+        self.same_key(layout)
+    }
 
     /// Whether a stored row `t` differs at all from a staged row `s`. Never NULL.
-    fn differs(&self, layout: &Layout) -> String;
+    fn differs(&self, layout: &Layout) -> String {
+        let slots = self.stored(layout);
+        let stored = list(slots.iter().map(|slot| format!("t.{}", self.quote(&slot.name))));
+        format!("row({stored}) IS DISTINCT FROM row({})", list(slots.into_iter().map(|slot| slot.value)))
+    }
 
     fn uses_merge(&self) -> bool;
 
@@ -44,10 +88,14 @@ pub trait Dialect: Send + Sync {
     fn scratch(&self, id: usize) -> String;
 
     /// `CREATE TABLE` for a scratch table.
-    fn create_scratch(&self) -> &'static str;
+    fn create_scratch(&self) -> &'static str {
+        "CREATE TEMPORARY TABLE"
+    }
 
-    /// Where a table's load keeps its side tables.
-    fn side_schema<'a>(&self, layout: &'a Layout) -> &'a str;
+    /// Where a table's load keeps its side tables: by default where a rename can publish them.
+    fn side_schema<'a>(&self, layout: &'a Layout) -> &'a str {
+        &layout.target.schema
+    }
 
     /// Lists every table and view, as `CatalogRow` reads it.
     fn catalog(&self) -> &'static str;
@@ -55,36 +103,72 @@ pub trait Dialect: Send + Sync {
     /// Lists a table's columns, as [`Existing`] reads them.
     fn describe(&self, table: &TableName) -> String;
 
+    /// Whether an existing column of that type is as good as the one that would be made for the slot.
+    fn serves_as(&self, type_name: &str, slot: &Slot) -> bool {
+        type_name == slot.sql_type
+    }
+
     /// The SQL Server type whose values an existing column holds, if there is one.
     fn existing_type(&self, column: &Existing) -> Option<SqlType>;
 
     /// Does nothing if there is no transaction.
-    fn rollback(&self) -> &'static str;
+    fn rollback(&self) -> &'static str {
+        "ROLLBACK;"
+    }
 
     fn create_schema(&self, schema: &str) -> String;
 
-    fn create_table(&self, layout: &Layout) -> String;
+    fn create_table(&self, layout: &Layout) -> String {
+        format!("CREATE TABLE {} ({});", self.table(&layout.target), self.definitions(layout))
+    }
 
-    fn drop_if_exists(&self, table: &TableName) -> String;
+    /// The names and types of the stored columns.
+    fn definitions(&self, layout: &Layout) -> String {
+        list(self.stored(layout).iter().map(|slot| format!("{} {}", self.quote(&slot.name), slot.sql_type)))
+    }
+
+    /// Every row, in the layout's types, whatever types an adopted table has.
+    fn select_all(&self, layout: &Layout) -> String {
+        let column = |slot: Slot| format!("CAST({} AS {})", self.quote(&slot.name), slot.sql_type);
+        format!("SELECT {} FROM {}", list(self.stored(layout).into_iter().map(column)), self.table(&layout.target))
+    }
+
+    fn drop_if_exists(&self, table: &TableName) -> String {
+        format!("DROP TABLE IF EXISTS {};", self.table(table))
+    }
 
     /// Turns a table of staged rows into the layout's table, which does not exist yet.
     fn promote(&self, copy: &TableName, layout: &Layout) -> Vec<String>;
 
-    fn delete(&self, table: &str, condition: &str) -> String;
+    fn delete(&self, table: &str, condition: &str) -> String {
+        format!("DELETE FROM {table} AS t WHERE {condition};")
+    }
 
-    fn update(&self, table: &str, assignments: &str, source: &str, condition: &str) -> String;
+    fn update(&self, table: &str, assignments: &str, source: &str, condition: &str) -> String {
+        format!("UPDATE {table} AS t SET {assignments} FROM {source} AS s WHERE {condition};")
+    }
 
     /// Copies the rows `t` of a table that meet a condition into a new table.
-    fn save_rows(&self, into: &TableName, table: &str, condition: &str) -> String;
+    fn save_rows(&self, into: &TableName, table: &str, condition: &str) -> String {
+        format!("CREATE TABLE {} AS SELECT t.* FROM {table} AS t WHERE {condition};", self.table(into))
+    }
 
     /// Limits a query that starts after `SELECT` to one row.
-    fn first_row(&self, query: &str) -> String;
+    fn first_row(&self, query: &str) -> String {
+        format!("SELECT {query} LIMIT 1;")
+    }
 
-    fn add_column(&self, table: &TableName, slot: &Slot) -> String;
+    fn add_column(&self, table: &TableName, slot: &Slot) -> String {
+        format!("ALTER TABLE {} ADD COLUMN {} {};", self.table(table), self.quote(&slot.name), slot.sql_type)
+    }
 
-    fn alter_column(&self, table: &TableName, slot: &Slot) -> String;
+    fn alter_column(&self, table: &TableName, slot: &Slot) -> String {
+        format!("ALTER TABLE {} ALTER COLUMN {} TYPE {};", self.table(table), self.quote(&slot.name), slot.sql_type)
+    }
 
-    fn rename_column(&self, table: &TableName, old: &str, new: &str) -> String;
+    fn rename_column(&self, table: &TableName, old: &str, new: &str) -> String {
+        format!("ALTER TABLE {} RENAME COLUMN {} TO {};", self.table(table), self.quote(old), self.quote(new))
+    }
 
     fn drop_key(&self, layout: &Layout) -> Vec<String>;
 

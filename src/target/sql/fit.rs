@@ -35,7 +35,7 @@ pub fn fit(dialect: &dyn Dialect, layout: &Layout, existing: &[Existing]) -> Fit
             _ if column.is_generated => {
                 fit.obstacles.push(format!("{name} is an identity, computed or rowversion column"))
             }
-            _ if type_name == slot.sql_type => {}
+            _ if dialect.serves_as(type_name, slot) => {}
             Some(held) if layout.key.contains(&index) && merges_keys(&held, declared) => {
                 fit.obstacles.push(format!("the collation of {name} takes keys for equal that differ in the source"));
             }

@@ -10,14 +10,14 @@ mod state;
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-pub use dialect::{Dialect, Slot, list};
+pub use dialect::{Dialect, Slot, double_quoted, list};
 pub use fit::Existing;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use self::apply::Statements;
-use super::{Action, Fit, Inventory, STATE_SCHEMA, Staged, Target, Verdicts, Write};
+use super::{Action, Fit, Inventory, Naming, STATE_SCHEMA, Staged, Target, Verdicts, Write};
 use crate::{
     error::{Error, Kind, Result},
     model::{Check, Layout, TableName},
@@ -43,7 +43,7 @@ pub trait Database: Send {
 
     async fn unlock(&mut self, name: &str) -> Result<()>;
 
-    /// Runs one statement, and returns how many rows it changed.
+    /// Runs one statement, and returns how many rows it changed. Several DROPs may come as one.
     async fn execute(&mut self, sql: &str) -> Result<u64>;
 
     /// A small result, as an object for each row.
@@ -154,7 +154,7 @@ impl<D: Database> SqlTarget<D> {
             ));
         }
         let mut late_deletes = Vec::new();
-        for (index, is_referenced) in order::parents_first(writes, &self.references) {
+        for (index, is_referenced) in order::parents_first(dialect, writes, &self.references) {
             let Write { state, actions, .. } = &mut writes[index];
             let Some(replica) = &state.replica else { continue };
             let statements = Statements::new(dialect, &replica.layout, &self.source, &state.name);
@@ -245,8 +245,11 @@ impl<D: Database> Target for SqlTarget<D> {
             Some((row.table(), TableName::new(row.parent_schema.as_ref()?, row.parent_name.as_ref()?).folded()))
         };
         self.references = catalog.iter().filter_map(reference).collect();
-        let mut inventory =
-            Inventory { tables: catalog.iter().map(CatalogRow::table).collect(), ..Inventory::default() };
+        let mut inventory = Inventory {
+            tables: catalog.iter().map(CatalogRow::table).collect(),
+            naming: Naming(Some(dialect.clone())),
+            ..Inventory::default()
+        };
         if inventory.has(&TableName::new(STATE_SCHEMA, state::TABLES)) {
             inventory.states = self.read_states(&*dialect).await?;
         }

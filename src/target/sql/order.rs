@@ -2,10 +2,15 @@
 
 use std::collections::HashMap;
 
+use super::Dialect;
 use crate::{model::TableName, target::Write};
 
 /// The index of each write, referenced tables before those that refer to them, and whether any table refers to it.
-pub fn parents_first(writes: &[Write], references: &[(TableName, TableName)]) -> Vec<(usize, bool)> {
+pub fn parents_first(
+    dialect: &dyn Dialect,
+    writes: &[Write],
+    references: &[(TableName, TableName)],
+) -> Vec<(usize, bool)> {
     let mut depths: HashMap<&TableName, usize> = HashMap::new();
     // No chain is longer than the number of references, unless it is a cycle, which has no right order.
     for _ in references {
@@ -23,7 +28,7 @@ pub fn parents_first(writes: &[Write], references: &[(TableName, TableName)]) ->
     }
     let tables = writes.iter().enumerate().filter(|(_, write)| !write.actions.is_empty());
     let mut tables: Vec<_> = tables
-        .filter_map(|(index, write)| Some((index, write.state.replica.as_ref()?.layout.target.folded())))
+        .filter_map(|(index, write)| Some((index, dialect.listed_name(&write.state.replica.as_ref()?.layout.target))))
         .collect();
     tables.sort_by_key(|(_, table)| depths.get(table).copied());
     tables.into_iter().map(|(index, table)| (index, references.iter().any(|(_, parent)| *parent == table))).collect()

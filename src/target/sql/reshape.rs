@@ -10,7 +10,7 @@ pub fn statements(dialect: &dyn Dialect, old: &Layout, new: &Layout, version: i6
     let has_new_key = !new.has_key_of(old);
     let mut statements = if has_new_key { dialect.drop_key(old) } else { Vec::new() };
     for slot in dialect.stored(new) {
-        let is_named = |name: &str| name.to_lowercase() == slot.name.to_lowercase();
+        let is_named = |name: &str| dialect.column_name(name).to_lowercase() == slot.name.to_lowercase();
         let displaced = match old_slots.iter().find(|was| is_named(&was.name)) {
             Some(was) if new.columns[slot.column].carried.holds(&old.columns[was.column].carried) => {
                 statements.extend((was.sql_type != slot.sql_type).then(|| dialect.alter_column(table, &slot)));

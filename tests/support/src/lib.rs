@@ -2,6 +2,7 @@
 //! talks to the servers with statements that a real one accepts.
 
 mod client;
+mod postgres;
 mod proxy;
 mod run;
 mod server;
@@ -16,6 +17,7 @@ use std::{
 };
 
 pub use client::Client;
+pub use postgres::Postgres;
 pub use proxy::{Proxy, Then};
 pub use run::{Run, Running};
 pub use server::Server;
@@ -62,6 +64,11 @@ macro_rules! in_every_target {
             #[test]
             fn duckdb() {
                 super::$test($crate::Kind::DuckDb);
+            }
+
+            #[test]
+            fn postgres() {
+                super::$test($crate::Kind::Postgres);
             }
 
             #[test]

@@ -12,6 +12,9 @@ use tempfile::TempDir;
 
 use crate::{Client, binary};
 
+/// Of every server that the tests start.
+pub(crate) const PASSWORD: &str = "S3cret-of-the-tests";
+
 pub struct Server {
     pub host: String,
     pub port: u16,
@@ -48,7 +51,7 @@ impl Server {
 
     /// For what only a stand-in can be asked: its certificate, or to be an old version.
     pub fn standin(arguments: &[&str]) -> Self {
-        let (folder, password) = (tempfile::tempdir().unwrap(), "S3cret-of-the-tests".to_owned());
+        let (folder, password) = (tempfile::tempdir().unwrap(), PASSWORD.to_owned());
         let mut command = Command::new(binary("standin"));
         command.args(["--port", "0", "--password", &password, "--exit-with-stdin"]).args(arguments);
         command.arg("--cert-out").arg(folder.path().join("certificate.pem"));

@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 
 use duckdb::{AccessMode, Config, Connection};
 
-use crate::{Client, Server};
+use crate::{Client, Postgres, Server};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     DuckDb,
     SqlServer,
     SqlServerWithoutMerge,
+    Postgres,
 }
 
 impl Kind {
@@ -21,6 +22,7 @@ impl Kind {
 
 pub enum Warehouse {
     DuckDb(PathBuf),
+    Postgres(Box<Postgres>),
     SqlServer { database: String, client: Box<Client> },
 }
 
@@ -29,6 +31,11 @@ impl Warehouse {
     pub fn create(kind: Kind, server: &Server, folder: &Path) -> (Self, String) {
         if kind == Kind::DuckDb {
             return (Self::DuckDb(folder.join("warehouse.duckdb")), String::new());
+        }
+        if kind == Kind::Postgres {
+            let postgres = Box::new(Postgres::create());
+            let section = postgres.section(folder);
+            return (Self::Postgres(postgres), section);
         }
         // Unlike the source's, and blind to case and accents, so that nothing works by sharing a collation.
         let database = server.create_database("Warehouse", "Latin1_General_CI_AI");
@@ -45,6 +52,7 @@ impl Warehouse {
     pub fn try_rows(&self, sql: &str) -> Result<Vec<String>, String> {
         match self {
             Self::SqlServer { client, .. } => client.try_execute(sql),
+            Self::Postgres(postgres) => postgres.try_execute(sql),
             Self::DuckDb(path) => {
                 let read = || {
                     let connection =
@@ -65,10 +73,12 @@ impl Warehouse {
     }
 
     pub fn try_execute(&self, sql: &str) -> Result<(), String> {
+        let with_schema = format!("CREATE SCHEMA IF NOT EXISTS dbo; {sql}");
         match self {
+            Self::Postgres(postgres) => postgres.try_execute(&with_schema).map(drop),
             Self::SqlServer { client, .. } => client.try_execute(sql).map(drop),
             Self::DuckDb(path) => (Connection::open(path))
-                .and_then(|connection| connection.execute_batch(&format!("CREATE SCHEMA IF NOT EXISTS dbo; {sql}")))
+                .and_then(|connection| connection.execute_batch(&with_schema))
                 .map_err(|error| error.to_string()),
         }
     }

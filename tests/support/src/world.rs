@@ -9,7 +9,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::{Client, Kind, Proxy, Run, Running, Server, Warehouse, binary, wait_until};
+use crate::{Client, Kind, Postgres, Proxy, Run, Running, Server, Warehouse, binary, wait_until};
 
 pub struct World {
     pub kind: Kind,
@@ -55,6 +55,12 @@ impl World {
             world.sql(&format!("INSERT {table} VALUES (1, 'a'), (2, 'b'), (3, 'c')"));
         }
         world
+    }
+
+    /// Replaces the warehouse, and all that follows `[source]`.
+    pub fn move_to(&mut self, postgres: Postgres) {
+        self.config.lock().unwrap()[1] = postgres.section(self.folder.path());
+        (self.kind, self.warehouse) = (Kind::Postgres, Warehouse::Postgres(Box::new(postgres)));
     }
 
     #[track_caller]
@@ -161,7 +167,10 @@ impl World {
     }
 
     pub fn proxy_target(&self) -> Proxy {
-        self.proxy(1)
+        let Warehouse::Postgres(postgres) = &self.warehouse else { return self.proxy(1) };
+        let proxy = Proxy::to(&postgres.host, postgres.port);
+        self.edit(&format!("@{}:{}", postgres.host, postgres.port), &format!("@127.0.0.1:{}", proxy.port));
+        proxy
     }
 
     fn proxy(&self, part: usize) -> Proxy {

@@ -1,0 +1,196 @@
+//! PostgreSQL's SQL.
+//!
+//! Text keeps the database's collation. That one is always deterministic, so equal keys are equal byte for byte.
+
+use arrow::datatypes::DataType;
+
+use super::names;
+use crate::{
+    model::{Layout, SqlType, TableName},
+    target::sql::{Dialect, Existing, Slot, double_quoted, list},
+};
+
+#[derive(Clone, Copy)]
+pub struct PgSql {
+    pub uses_merge: bool,
+}
+
+/// As `format_type` spells it.
+fn type_name(data_type: &DataType) -> String {
+    let name = match data_type {
+        DataType::Decimal128(precision, scale) => return format!("numeric({precision},{scale})"),
+        DataType::Boolean => "boolean",
+        DataType::UInt8 | DataType::Int16 => "smallint",
+        DataType::Int32 => "integer",
+        DataType::Int64 => "bigint",
+        DataType::Float32 => "real",
+        DataType::Float64 => "double precision",
+        DataType::Date32 => "date",
+        DataType::Time64(_) => "time without time zone",
+        DataType::Timestamp(_, None) => "timestamp without time zone",
+        DataType::Timestamp(_, Some(_)) => "timestamp with time zone",
+        DataType::FixedSizeBinary(_) => "uuid",
+        DataType::Binary => "bytea",
+        _ => "text",
+    };
+    name.to_owned()
+}
+
+/// Parts `timestamp(3) with time zone` into `timestamp with time zone` and 3.
+fn split_modifiers(type_name: &str) -> Option<(String, Vec<u32>)> {
+    let Some((head, rest)) = type_name.split_once('(') else { return Some((type_name.to_owned(), Vec::new())) };
+    let (modifiers, tail) = rest.split_once(')')?;
+    Some((format!("{head}{tail}"), modifiers.split(',').map(|it| it.parse().ok()).collect::<Option<_>>()?))
+}
+
+impl PgSql {
+    /// The key's columns in the source's order, each with its companions, quoted.
+    pub fn key_names(&self, layout: &Layout) -> Vec<String> {
+        let slots = self.stored(layout);
+        let parts = layout.key.iter().flat_map(|&column| slots.iter().filter(move |slot| slot.column == column));
+        parts.map(|slot| self.quote(&slot.name)).collect()
+    }
+
+    fn primary_key(&self, layout: &Layout) -> String {
+        format!("PRIMARY KEY ({})", list(self.key_names(layout)))
+    }
+
+    fn block(&self, code: &str) -> String {
+        format!("DO {};", self.literal(code))
+    }
+}
+
+impl Dialect for PgSql {
+    fn column_name(&self, name: &str) -> String {
+        names::column(name)
+    }
+
+    fn listed_name(&self, table: &TableName) -> TableName {
+        names::table(table)
+    }
+
+    fn table(&self, name: &TableName) -> String {
+        let name = names::table(name);
+        format!("{}.{}", double_quoted(&name.schema), double_quoted(&name.table))
+    }
+
+    fn staged(&self, layout: &Layout) -> Vec<Slot> {
+        Slot::per_field(self, layout, type_name)
+    }
+
+    fn uses_merge(&self) -> bool {
+        self.uses_merge
+    }
+
+    fn byte_type(&self) -> &'static str {
+        "smallint"
+    }
+
+    fn scratch(&self, id: usize) -> String {
+        format!("pg_temp.wakeline_{id}")
+    }
+
+    /// A name with capitals is another than any of ours.
+    fn catalog(&self) -> &'static str {
+        "SELECT n.nspname AS table_schema, t.relname AS table_name, pn.nspname AS parent_schema, p.relname AS parent_name \
+         FROM pg_class AS t JOIN pg_namespace AS n ON n.oid = t.relnamespace \
+         LEFT JOIN pg_constraint AS c ON c.conrelid = t.oid AND c.contype = 'f' \
+         LEFT JOIN pg_class AS p ON p.oid = c.confrelid LEFT JOIN pg_namespace AS pn ON pn.oid = p.relnamespace \
+         WHERE t.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_|[A-Z]' AND t.relname !~ '[A-Z]';"
+    }
+
+    /// A name with capitals comes in quotes, and a type with a loose collation names it, so that neither passes.
+    fn describe(&self, table: &TableName) -> String {
+        format!(
+            "SELECT CASE WHEN attname ~ '[A-Z]' THEN quote_ident(attname) ELSE attname::text END AS name, \
+             format_type(atttypid, atttypmod) || COALESCE(' COLLATE ' || collname, '') AS type_name, \
+             attnotnull AND NOT atthasdef AND attidentity = '' AS is_required, \
+             attidentity = 'a' OR attgenerated <> '' AS is_generated \
+             FROM pg_attribute LEFT JOIN pg_collation AS c ON c.oid = attcollation AND NOT collisdeterministic \
+             WHERE attrelid = to_regclass({}) AND attnum > 0 AND NOT attisdropped;",
+            self.literal(&self.table(table))
+        )
+    }
+
+    fn serves_as(&self, type_name: &str, slot: &Slot) -> bool {
+        match type_name {
+            "character varying" => slot.sql_type == "text",
+            "numeric" => slot.sql_type.starts_with("numeric"),
+            _ => type_name.replace("(6) with", " with") == slot.sql_type,
+        }
+    }
+
+    fn existing_type(&self, column: &Existing) -> Option<SqlType> {
+        let (name, modifiers) = split_modifiers(column.declared.type_name.as_deref()?)?;
+        let digits = modifiers.first().map_or(6, |&digits| digits as u8);
+        Some(match (name.as_str(), &modifiers[..]) {
+            ("smallint", _) => SqlType::SmallInt,
+            ("integer", _) => SqlType::Int,
+            ("bigint", _) => SqlType::BigInt,
+            ("double precision", _) => SqlType::Float,
+            ("numeric", &[precision, scale]) if scale <= precision.min(38) => {
+                SqlType::Decimal(precision.min(38) as u8, scale as u8)
+            }
+            // No sized type of the source is longer.
+            ("character varying", &[length]) => SqlType::unicode(Some(length.min(8000) as u16)),
+            ("time without time zone", _) => SqlType::Time(digits),
+            ("timestamp without time zone", _) => SqlType::DateTime2(digits),
+            ("timestamp with time zone", _) => SqlType::DateTimeOffset(digits),
+            _ => return None,
+        })
+    }
+
+    /// `IF NOT EXISTS` would need the right to create schemas even where this one exists.
+    fn create_schema(&self, schema: &str) -> String {
+        let schema = double_quoted(&names::schema(schema));
+        let name = self.literal(&schema);
+        self.block(&format!("BEGIN IF to_regnamespace({name}) IS NULL THEN CREATE SCHEMA {schema}; END IF; END"))
+    }
+
+    fn create_table(&self, layout: &Layout) -> String {
+        format!(
+            "CREATE TABLE {} ({}, {});",
+            self.table(&layout.target),
+            self.definitions(layout),
+            self.primary_key(layout)
+        )
+    }
+
+    /// The copy was made in the table's schema, so it has that schema's default privileges.
+    fn promote(&self, copy: &TableName, layout: &Layout) -> Vec<String> {
+        let name = double_quoted(&names::table(&layout.target).table);
+        let rename = format!("ALTER TABLE {} RENAME TO {name};", self.table(copy));
+        [vec![rename], self.add_key(layout), vec![format!("ANALYZE {};", self.table(&layout.target))]].concat()
+    }
+
+    fn alter_column(&self, table: &TableName, slot: &Slot) -> String {
+        let Slot { name, sql_type, .. } = slot;
+        let name = self.quote(name);
+        // A `bit` can be widened to a number, and `boolean` has no cast to most of them.
+        let value = match ["smallint", "integer", "bigint", "numeric"].iter().any(|it| sql_type.starts_with(it)) {
+            true => format!("CASE {name}::text WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE {name}::text END"),
+            false => name.clone(),
+        };
+        format!(
+            "ALTER TABLE {} ALTER COLUMN {name} TYPE {sql_type} USING CAST({value} AS {sql_type});",
+            self.table(table)
+        )
+    }
+
+    fn drop_key(&self, layout: &Layout) -> Vec<String> {
+        let table = self.table(&layout.target);
+        // By look-up, since an adopted table's key has a name of the user's choosing.
+        let drop = self.block(&format!(
+            "DECLARE old name; BEGIN FOR old IN SELECT conname FROM pg_constraint \
+             WHERE conrelid = to_regclass({}) AND contype = 'p' LOOP EXECUTE {} || quote_ident(old); END LOOP; END",
+            self.literal(&table),
+            self.literal(&format!("ALTER TABLE {table} DROP CONSTRAINT ")),
+        ));
+        let loosen = list(self.key_names(layout).iter().map(|name| format!("ALTER COLUMN {name} DROP NOT NULL")));
+        vec![drop, format!("ALTER TABLE {table} {loosen};")]
+    }
+
+    fn add_key(&self, layout: &Layout) -> Vec<String> {
+        vec![format!("ALTER TABLE {} ADD {};", self.table(&layout.target), self.primary_key(layout))]
+    }
+}
