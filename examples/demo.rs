@@ -6,7 +6,7 @@ fn main() {
     let world = World::new(Kind::DuckDb);
     let wakeline = |command: &str| {
         world.source.wait_for_capture();
-        println!("\n$ wakeline {command}\n{}", world.run(&[command]).exits(0).stdout);
+        println!("\n$ wakeline {command}\n{}", world.run(&[command, "--verbose"]).exits(0).stdout);
     };
     world.table("dbo.Customers", "Id int PRIMARY KEY, Name nvarchar(50) NOT NULL");
     world.table("dbo.Orders", "Id int PRIMARY KEY, CustomerId int NOT NULL, Total money, Status varchar(10)");

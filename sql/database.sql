@@ -3,7 +3,8 @@ SELECT d.is_cdc_enabled AS cdc_enabled,
        d.snapshot_isolation_state,
        CONVERT(bit, CASE WHEN CONVERT(nvarchar(128), DATABASEPROPERTYEX(DB_NAME(), 'Updateability')) = N'READ_ONLY'
                          THEN 1 ELSE 0 END) AS read_only,
-       CONVERT(bit, CASE WHEN N'a' = N'A' THEN 0 ELSE 1 END) AS case_sensitive
+       CONVERT(bit, CASE WHEN N'a' = N'A' THEN 0 ELSE 1 END) AS case_sensitive,
+       d.collation_name, GETDATE() AS [local], DATEPART(TZOFFSET, SYSDATETIMEOFFSET()) AS offset_minutes
 FROM sys.databases AS d
 WHERE d.name = DB_NAME();
 

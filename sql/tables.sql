@@ -1,13 +1,21 @@
--- Every table, and the partitions of those that have CDC.
+-- The tables whose ids are listed. Looking them up by id, nothing here waits for DDL on other tables.
 SELECT t.object_id AS id, s.name AS [schema], t.name AS [table], t.is_tracked_by_cdc AS tracked,
        t.modify_date AS modified
 FROM sys.tables AS t
 JOIN sys.schemas AS s ON s.schema_id = t.schema_id
-WHERE t.is_ms_shipped = 0 AND s.name <> N'cdc';
+WHERE t.object_id IN (NULL);
 
 -- A partition that is switched takes its id with it.
 SELECT p.object_id AS table_id, p.partition_id AS id, p.[rows],
-       (SELECT SUM(a.used_pages) FROM sys.allocation_units AS a WHERE a.container_id = p.partition_id) AS pages
+       (SELECT SUM(a.used_pages) FROM sys.allocation_units AS a WITH (NOLOCK) WHERE a.container_id = p.partition_id) AS pages
 FROM sys.partitions AS p
-JOIN sys.tables AS t ON t.object_id = p.object_id
-WHERE t.is_tracked_by_cdc = 1 AND p.index_id IN (0, 1);
+WHERE p.object_id IN (NULL) AND p.index_id IN (0, 1);
+
+-- From 2016 on, a SELECT can get other values and fewer rows than CDC does: masked columns, and row-level security.
+IF OBJECT_ID(N'sys.masked_columns') IS NOT NULL
+    EXEC (N'SELECT object_id AS table_id, column_id FROM sys.masked_columns
+            WHERE object_id IN (NULL) AND is_masked = 1
+              AND HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), N''DATABASE'', N''UNMASK'') = 0;
+            SELECT f.target_object_id AS table_id, CONVERT(int, NULL) AS column_id
+            FROM sys.security_predicates AS f JOIN sys.security_policies AS p ON p.object_id = f.object_id
+            WHERE f.predicate_type = 0 AND p.is_enabled = 1;');

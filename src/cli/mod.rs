@@ -1,18 +1,24 @@
 //! The command line: arguments in, a report out.
 
 mod adopt;
+mod check;
+mod init;
 mod reconcile;
+mod serve;
 mod signals;
+mod status;
 mod sync;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
-use clap::{Parser, Subcommand};
+use chrono::{DateTime, Utc};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     config::Config,
     error::{Error, Kind, Result},
     model::Alert,
+    monitor::Run,
     report::{Console, LogFormat},
     source::SqlServerSource,
 };
@@ -38,14 +44,22 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a config for a live source, and the SQL that a DBA must run
+    Init(init::InitArguments),
+    /// Test every prerequisite, and say how to mend each that is unmet
+    Check,
     /// Bring the warehouse up to date, loading any table that is new
     Sync(sync::SyncArguments),
+    /// Show positions, lag, the time left until a gap, the source's health, alerts and recent runs
+    Status(status::StatusArguments),
     /// Compare the warehouse with the source by checksum, name the keys that differ, and mend them if asked
     Reconcile(reconcile::ReconcileArguments),
     /// Take over tables that another tool has filled
     Adopt(adopt::AdoptArguments),
     /// Load tables again
     Reload(sync::ReloadArguments),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 const EXIT_CODES: &str = "Exit codes: 0 done; 1 failed; 2 usage or config; 3 finished, but data needs attention; \
@@ -54,8 +68,9 @@ const EXIT_CODES: &str = "Exit codes: 0 done; 1 failed; 2 usage or config; 3 fin
 /// How a command that did not fail has ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Ending {
-    Done,
-    NeedsAttention,
+    Done = 0,
+    Unmet = 1,
+    NeedsAttention = 3,
 }
 
 impl Ending {
@@ -67,29 +82,44 @@ impl Ending {
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let console = Console::start(arguments.json, arguments.verbose, arguments.log);
+    // Being stopped is how `--follow` is meant to end.
+    let when_stopped = matches!(&arguments.command, Command::Sync(sync) if sync.follow).then_some(Ending::Done);
     let runtime = tokio::runtime::Runtime::new().map_err(|error| Error::failed(format!("cannot start: {error}")));
     let result = runtime.and_then(|runtime| {
-        let result = runtime.block_on(signals::until_stopped(run(arguments, &console)));
+        let result = runtime.block_on(signals::until_stopped(run(arguments, &console), when_stopped));
         runtime.shutdown_background();
         result
     });
-    ExitCode::from(match result {
-        Ok(Ending::Done) => 0,
-        Ok(Ending::NeedsAttention) => 3,
-        Err(error) => {
-            console.fail(&error);
-            match error.kind {
-                Kind::Usage => 2,
-                Kind::Locked => 4,
-                Kind::Passing | Kind::Refused | Kind::Failed => 1,
-            }
-        }
-    })
+    ExitCode::from(exit_code(result.as_ref().copied().inspect_err(|error| console.fail(error))))
+}
+
+fn exit_code(result: Result<Ending, &Error>) -> u8 {
+    match result.map_err(|error| error.kind) {
+        Ok(ending) => ending as u8,
+        Err(Kind::Usage) => 2,
+        Err(Kind::Locked) => 4,
+        Err(Kind::Passing | Kind::Refused | Kind::Failed) => 1,
+    }
+}
+
+fn finished_run(command: &str, started: DateTime<Utc>, rows: u64, result: Result<Ending, &Error>) -> Run {
+    let (seconds, error) = ((Utc::now() - started).as_seconds_f64(), result.err().map(Error::to_string));
+    Run { command: command.into(), started, seconds, exit_code: exit_code(result), rows, error }
 }
 
 async fn run(arguments: Arguments, console: &Console) -> Result<Ending> {
     let config = || Config::load(&arguments.config);
     match arguments.command {
+        Command::Init(init) => init::init(&arguments.config, init, console).await,
+        Command::Check => check::check(&config()?, console).await,
+        Command::Status(arguments) => status::status(&config()?, arguments, console).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "wakeline", &mut script);
+            let script = String::from_utf8_lossy(&script);
+            console.result(&script, || script.to_string());
+            Ok(Ending::Done)
+        }
         Command::Sync(arguments) => sync::sync(&config()?, arguments, console).await,
         Command::Reconcile(arguments) => reconcile::reconcile(&config()?, arguments, console).await,
         Command::Adopt(arguments) => adopt::adopt(&config()?, arguments, console).await,

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use chrono::Utc;
 use clap::Args;
 
-use super::{Ending, open_source};
+use super::{Ending, finished_run, open_source};
 use crate::{
     config::Config,
-    error::Result,
+    error::{Kind, Result},
     model::NamePattern,
+    monitor::Monitor,
     reconcile::{self, Options, Sampling},
     report::{self, Console},
     target,
@@ -41,10 +43,20 @@ pub async fn reconcile(config: &Config, arguments: ReconcileArguments, console: 
     let ReconcileArguments { repair, tables, values, sample, max_duration, capture_wait } = arguments;
     let sampling = Sampling { keys: sample.unwrap_or(if console.wants_json() { 1000 } else { 20 }), values };
     let options = Options { tables, repair, sampling, max_duration, capture_wait };
-    let reports =
-        reconcile::reconcile(open_source(config), &mut *target::open(config), &config.policy, &options, console)
-            .await?;
-    let alerts: Vec<_> = reports.iter().filter_map(|report| report.check.alert()).collect();
+    let (monitor, started, mut target) = (Monitor::new(config, console), Utc::now(), target::open(config));
+    let result = monitor
+        .during(reconcile::reconcile(open_source(config), &mut *target, &config.policy, &options, &monitor))
+        .await;
+    if result.as_ref().is_err_and(|error| error.kind == Kind::Usage) {
+        return result.map(|_| Ending::Done);
+    }
+    let checks: Vec<_> = result.iter().flatten().map(|report| &report.check).collect();
+    let alerts: Vec<_> = checks.iter().filter_map(|check| check.alert()).collect();
+    let (rows, ending) = (checks.iter().map(|check| check.rows).sum(), Ending::after(&alerts));
+    monitor
+        .conclude_reconcile(finished_run("reconcile", started, rows, result.as_ref().map(|_| ending)), &checks)
+        .await;
+    let reports = result?;
     console.result(&serde_json::json!({ "tables": reports, "alerts": alerts }), || report::reconcile::checks(&reports));
-    Ok(Ending::after(&alerts))
+    Ok(ending)
 }

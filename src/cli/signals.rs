@@ -6,12 +6,14 @@ use std::{io, process, time::Duration};
 
 use tokio::sync::oneshot;
 
+use super::Ending;
 use crate::error::{Error, Result};
 
 /// DuckDB's statements cannot be dropped half-way; this is how long one is waited for.
 const GRACE: Duration = Duration::from_secs(5);
 
-pub async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+/// Without an ending for `when_stopped`, being stopped is a failure.
+pub async fn until_stopped(work: impl Future<Output = Result<Ending>>, when_stopped: Option<Ending>) -> Result<Ending> {
     let stop = listen().map_err(|error| Error::failed(format!("cannot listen for signals: {error}")))?;
     let (tell, told) = oneshot::channel();
     tokio::spawn(async move {
@@ -19,11 +21,11 @@ pub async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T
         let _ = tell.send(());
         tokio::time::sleep(GRACE).await;
         tracing::error!("{}", stopped());
-        process::exit(1);
+        process::exit(when_stopped.map_or(1, |ending| ending as i32));
     });
     tokio::select! {
         result = work => result,
-        _ = told => Err(stopped()),
+        _ = told => when_stopped.ok_or_else(stopped),
     }
 }
 

@@ -1,21 +1,46 @@
 //! `wakeline sync` and `wakeline reload`.
 
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use chrono::Utc;
 use clap::Args;
 
-use super::{Ending, open_source};
+use super::{Ending, finished_run, open_source, serve::Endpoint};
 use crate::{
     config::Config,
-    engine::{self, Pass},
-    error::Result,
+    engine::{self, Faults, Outcome, Pass},
+    error::{Error, Kind, Result},
     model::NamePattern,
+    monitor::{Monitor, replace_file},
     report::{self, Console},
-    target,
+    source::{Source, SqlServerSource},
+    target::{self, Target},
 };
+
+/// Under `--follow`, how often the source's health is read, held tables are tried again, and a pass runs even though
+/// nothing was captured.
+const SLOW_BEAT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct SyncArguments {
-    /// Show what a pass would do, and change nothing
+    /// Keep running, with a pass whenever there are changes
     #[arg(long)]
+    pub follow: bool,
+    /// How often --follow asks whether there are changes
+    #[arg(long, value_name = "DURATION", default_value = "200ms", value_parser = humantime::parse_duration, requires = "follow")]
+    interval: Duration,
+    /// Where --follow serves /metrics and /health: a port, an address with a port, or "off" [default: 127.0.0.1:9464]
+    #[arg(long, value_name = "ADDRESS", requires = "follow")]
+    listen: Option<String>,
+    /// Write Prometheus metrics to this file after each pass
+    #[arg(long, value_name = "FILE")]
+    metrics_file: Option<PathBuf>,
+    /// Show what a pass would do, and change nothing
+    #[arg(long, conflicts_with_all = ["follow", "metrics_file"])]
     dry_run: bool,
 }
 
@@ -27,24 +52,123 @@ pub struct ReloadArguments {
 }
 
 pub async fn sync(config: &Config, arguments: SyncArguments, console: &Console) -> Result<Ending> {
-    if !arguments.dry_run {
-        return pass(config, Vec::new(), console).await;
+    if arguments.dry_run {
+        let intents = engine::dry_run(&*open_source(config), &mut *target::open(config), &config.policy).await?;
+        console.result(&serde_json::json!({ "tables": intents }), || report::sync::intents(&intents));
+        return Ok(Ending::after(intents.iter().flat_map(|intent| &intent.alerts)));
     }
-    let intents = engine::dry_run(&*open_source(config), &mut *target::open(config), &config.policy).await?;
-    console.result(&serde_json::json!({ "tables": intents }), || report::sync::intents(&intents));
-    Ok(Ending::after(intents.iter().flat_map(|intent| &intent.alerts)))
+    let mut runner = Runner { metrics_file: arguments.metrics_file, ..Runner::new(config, "sync", console) };
+    if arguments.follow {
+        return runner.follow(arguments.interval, arguments.listen.as_deref(), console).await;
+    }
+    let outcome = runner.pass(Vec::new()).await?;
+    // Cron mails whatever is printed.
+    if console.is_watched() || !outcome.alerts.is_empty() {
+        console.result(&outcome, || report::sync::outcome(&outcome));
+    }
+    Ok(Ending::after(&outcome.alerts))
 }
 
 pub async fn reload(config: &Config, arguments: ReloadArguments, console: &Console) -> Result<Ending> {
-    pass(config, arguments.tables, console).await
-}
-
-async fn pass(config: &Config, reloads: Vec<NamePattern>, console: &Console) -> Result<Ending> {
-    let mut target = target::open(config);
-    let mut pass = Pass::new(open_source(config), &mut *target, &config.policy, console).reloading(reloads);
-    pass.run().await?;
-    let outcome = pass.outcome;
-    target.rest().await?;
+    let outcome = Runner::new(config, "reload", console).pass(arguments.tables).await?;
     console.result(&outcome, || report::sync::outcome(&outcome));
     Ok(Ending::after(&outcome.alerts))
+}
+
+struct Runner<'a> {
+    config: &'a Config,
+    command: &'static str,
+    source: Arc<SqlServerSource>,
+    target: Box<dyn Target>,
+    monitor: Monitor<'a>,
+    metrics_file: Option<PathBuf>,
+    faults: Faults,
+    last_slow_beat: Option<Instant>,
+}
+
+impl<'a> Runner<'a> {
+    fn new(config: &'a Config, command: &'static str, console: &'a Console) -> Self {
+        let (source, target, monitor) = (open_source(config), target::open(config), Monitor::new(config, console));
+        Self {
+            config,
+            command,
+            source,
+            target,
+            monitor,
+            metrics_file: None,
+            faults: Faults::new(),
+            last_slow_beat: None,
+        }
+    }
+
+    async fn pass(&mut self, reloads: Vec<NamePattern>) -> Result<Outcome> {
+        let (started, continues) = (Utc::now(), self.last_slow_beat.is_some());
+        let is_slow_beat = self.last_slow_beat.is_none_or(|at| at.elapsed() >= SLOW_BEAT);
+        if is_slow_beat {
+            self.last_slow_beat = Some(Instant::now());
+            self.faults.clear();
+        }
+        let mut pass =
+            Pass::new(self.source.clone(), &mut *self.target, &self.config.policy, &self.monitor).reloading(reloads);
+        pass.faults = std::mem::take(&mut self.faults);
+        let mut result = self.monitor.during(pass.run()).await;
+        let Pass { mut outcome, faults, .. } = pass;
+        self.faults = faults;
+        if result.is_ok() {
+            result = self.target.unlock().await;
+        }
+        match &result {
+            Err(error) if error.kind == Kind::Usage => return result.map(|()| outcome),
+            Err(_) => self.target.disconnect(),
+            Ok(()) => {}
+        }
+        // A source that cannot be reached has been reported by the pass.
+        let health = if is_slow_beat { self.source.health().await.ok() } else { None };
+        let rows = outcome.tables.iter().map(|table| table.loaded + table.upserted + table.deleted).sum();
+        let run = finished_run(self.command, started, rows, result.as_ref().map(|()| Ending::Done));
+        outcome.alerts = self.monitor.conclude_pass(run, outcome.alerts, health, outcome.lag_seconds, continues).await;
+        if let Some(path) = &self.metrics_file {
+            let written = replace_file(path, report::metrics::text(&self.monitor.status()).as_bytes());
+            result =
+                result.and(written.map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display()))));
+        }
+        result.map(|()| outcome)
+    }
+
+    /// Ends only when it is told to: whatever is wrong may be mended while it waits.
+    async fn follow(&mut self, interval: Duration, listen: Option<&str>, console: &Console) -> Result<Ending> {
+        let _endpoint = Endpoint::start(listen, self.config)?;
+        self.command = "follow";
+        let (mut pause, mut last_error) = (interval, None);
+        loop {
+            let (head, begun) = (self.source.head().await.ok(), Instant::now());
+            match self.pass(Vec::new()).await {
+                Ok(outcome) => {
+                    (pause, last_error) = (interval, None);
+                    if console.is_watched() && outcome.tables.iter().any(|it| it.loaded + it.upserted + it.deleted > 0)
+                    {
+                        console.result(&outcome, || report::sync::line(&outcome));
+                    }
+                    tokio::time::sleep(interval).await;
+                    while begun.elapsed() < SLOW_BEAT && self.source.head().await.is_ok_and(|now| Some(now) == head) {
+                        tokio::time::sleep(interval).await;
+                    }
+                }
+                Err(error) => {
+                    if error.kind != Kind::Locked
+                        && last_error.replace(error.message.clone()).as_ref() != Some(&error.message)
+                    {
+                        tracing::error!("{error}");
+                    }
+                    self.source.reset();
+                    pause = if error.kind == Kind::Locked {
+                        interval
+                    } else {
+                        (pause * 2).clamp(Duration::from_secs(1), SLOW_BEAT)
+                    };
+                    tokio::time::sleep(pause).await;
+                }
+            }
+        }
+    }
 }

@@ -4,7 +4,10 @@
 
 use std::{fmt, path::PathBuf, time::Duration};
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    model::expression::take_quoted,
+};
 
 /// Text that must reach no log.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -91,21 +94,11 @@ const IGNORED: &[&str] = &[
 impl ServerSettings {
     pub fn parse(text: &str) -> Result<Self> {
         let mut settings = Self::default();
-        let mut rest = text;
-        for place in 1.. {
-            rest = rest.trim_start_matches(|c: char| c == ';' || c.is_whitespace());
-            if rest.is_empty() {
-                break;
-            }
-            let wrong = |cause: &str| {
+        for (place, pair) in (1..).zip(pairs(text)) {
+            pair.and_then(|pair| settings.set(&pair.key, pair.value)).map_err(|cause| {
                 Error::usage(format!("setting {place} of the connection string {cause}"))
                     .remedy("write Name=Value pairs parted by `;`, and put a value that has a `;` in single quotes")
-            };
-            let (key, after) =
-                rest.split_once('=').filter(|(key, _)| !key.contains(';')).ok_or_else(|| wrong("has no `=`"))?;
-            let value;
-            (value, rest) = take_value(after).ok_or_else(|| wrong("has a quote that does not close at its end"))?;
-            settings.set(&key.to_lowercase().replace(char::is_whitespace, ""), value).map_err(wrong)?;
+            })?;
         }
         for (value, name) in [(&settings.host, "Server"), (&settings.database, "Database")] {
             if value.is_empty() {
@@ -114,6 +107,21 @@ impl ServerSettings {
             }
         }
         Ok(settings)
+    }
+
+    /// A valid string without its password, and with another login if one is given.
+    pub fn rewritten(text: &str, login: Option<&str>) -> String {
+        let is_kept = |pair: &Pair<'_>| {
+            let mut alone = Self::default();
+            let _ = alone.set(&pair.key, pair.value.clone());
+            alone.password.is_none() && (login.is_none() || (alone.user.is_none() && !alone.integrated))
+        };
+        let login = login.map(|name| match name.contains([';', '\'', '"', '{']) {
+            true => format!("User Id='{}'", name.replace('\'', "''")),
+            false => format!("User Id={name}"),
+        });
+        let kept = pairs(text).flatten().filter(is_kept).map(|pair| pair.text.trim_end_matches([';', ' ']).to_owned());
+        kept.chain(login).collect::<Vec<_>>().join(";")
     }
 
     fn set(&mut self, key: &str, value: String) -> Result<(), &'static str> {
@@ -187,6 +195,30 @@ impl fmt::Display for ServerSettings {
     }
 }
 
+struct Pair<'a> {
+    /// In lower case, without spaces.
+    key: String,
+    value: String,
+    text: &'a str,
+}
+
+/// Ends after the first fault.
+fn pairs(mut rest: &str) -> impl Iterator<Item = Result<Pair<'_>, &'static str>> {
+    std::iter::from_fn(move || {
+        let start = std::mem::take(&mut rest).trim_start_matches(|c: char| c == ';' || c.is_whitespace());
+        (!start.is_empty()).then(|| {
+            let (key, after) = start.split_once('=').filter(|(key, _)| !key.contains(';')).ok_or("has no `=`")?;
+            let value;
+            (value, rest) = take_value(after).ok_or("has a quote that does not close at its end")?;
+            Ok(Pair {
+                key: key.to_lowercase().replace(char::is_whitespace, ""),
+                value,
+                text: &start[..start.len() - rest.len()],
+            })
+        })
+    })
+}
+
 /// Takes a value, bare or quoted, off the front. A doubled closing quote stands for itself.
 fn take_value(text: &str) -> Option<(String, &str)> {
     let text = text.trim_start();
@@ -198,18 +230,9 @@ fn take_value(text: &str) -> Option<(String, &str)> {
             return Some((value.trim_end().to_owned(), rest));
         }
     };
-    let mut value = String::new();
-    let mut rest = &text[1..];
-    loop {
-        let (piece, after) = rest.split_once(closer)?;
-        value.push_str(piece);
-        let Some(after) = after.strip_prefix(closer) else {
-            let after = after.trim_start();
-            return (after.is_empty() || after.starts_with(';')).then_some((value, after));
-        };
-        value.push(closer);
-        rest = after;
-    }
+    let (value, rest) = take_quoted(&text[1..], closer)?;
+    let rest = rest.trim_start();
+    (rest.is_empty() || rest.starts_with(';')).then_some((value, rest))
 }
 
 #[cfg(test)]

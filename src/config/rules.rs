@@ -1,10 +1,12 @@
 //! The `[[table]]` entries: which tables are kept, and how.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 use crate::{
     error::{Error, Result},
-    model::{NamePattern, TableName},
+    model::{CatalogType, Mode, NamePattern, SqlType, TableName, expression},
 };
 
 #[derive(Clone, Debug, Deserialize)]
@@ -15,12 +17,130 @@ pub struct TableRule {
     pub skip: bool,
     pub key: Option<Vec<String>>,
     #[serde(default)]
+    pub mode: Mode,
+    #[serde(default)]
+    pub via: Via,
+    #[serde(rename = "where")]
+    pub filter: Option<String>,
+    pub include: Option<Vec<String>>,
+    #[serde(default)]
     pub exclude: Vec<String>,
+    pub target_schema: Option<String>,
+    pub target_table: Option<String>,
+    /// From the source's column name to the warehouse's.
+    #[serde(default)]
+    pub rename: BTreeMap<String, String>,
+    #[serde(default)]
+    pub derive: BTreeMap<String, Derived>,
+    #[serde(default)]
+    pub sees_all_rows: bool,
+}
+
+/// How changes are found.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Via {
+    #[default]
+    Cdc,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a derived column, like { sql = \"qty * price\", type = \"money\" }")]
+pub struct Derived {
+    pub sql: String,
+    #[serde(rename = "type")]
+    pub sql_type: DerivedType,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct DerivedType(CatalogType);
+
+impl DerivedType {
+    /// Text is stored as Unicode, in the given collation.
+    pub fn with_collation(&self, collation: Option<&str>) -> Option<SqlType> {
+        SqlType::from_catalog(&CatalogType { collation_name: collation.map(String::from), ..self.0.clone() })
+    }
+}
+
+impl TryFrom<String> for DerivedType {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let compact = text.to_lowercase().replace(' ', "");
+        let (name, sizes) = compact.strip_suffix(')').and_then(|it| it.split_once('(')).unwrap_or((&compact, ""));
+        let sizes = sizes
+            .split_terminator(',')
+            .map(|size| if size == "max" { Some(-1) } else { size.parse().ok().filter(|&n| n >= 0) });
+        let (name, max_length, precision, scale) = match (name, sizes.collect::<Option<Vec<i16>>>().as_deref()) {
+            ("varchar" | "nvarchar", Some(&[length @ (-1 | 1..=4000)])) => ("nvarchar", (length * 2).max(-1), 0, 0),
+            ("varbinary", Some(&[length @ (-1 | 1..=8000)])) => (name, length, 0, 0),
+            ("decimal" | "numeric", Some(&[precision @ 1..=38])) => (name, 0, precision, 0),
+            ("decimal" | "numeric", Some(&[precision @ 1..=38, scale @ 0..=38])) if scale <= precision => {
+                (name, 0, precision, scale)
+            }
+            ("time" | "datetime2" | "datetimeoffset", Some(&[scale @ 0..=7])) => (name, 0, 0, scale),
+            ("time" | "datetime2" | "datetimeoffset", Some([])) => (name, 0, 0, 7),
+            (
+                "bit" | "tinyint" | "smallint" | "int" | "bigint" | "real" | "float" | "money" | "date" | "datetime"
+                | "uniqueidentifier",
+                Some([]),
+            ) => (name, 0, 0, 0),
+            _ => {
+                return Err(format!(
+                    "{text} is not a type for a derived column; write one like int, decimal(18,2) or nvarchar(50)"
+                ));
+            }
+        };
+        let (precision, scale) = (precision as u8, scale as u8);
+        Ok(Self(CatalogType { type_name: Some(name.into()), max_length, precision, scale, ..CatalogType::default() }))
+    }
 }
 
 impl TableRule {
     pub fn new(name: NamePattern) -> Self {
-        Self { name, skip: false, key: None, exclude: Vec::new() }
+        Self {
+            name,
+            skip: false,
+            key: None,
+            mode: Mode::default(),
+            via: Via::default(),
+            filter: None,
+            include: None,
+            exclude: Vec::new(),
+            target_schema: None,
+            target_table: None,
+            rename: BTreeMap::new(),
+            derive: BTreeMap::new(),
+            sees_all_rows: false,
+        }
+    }
+
+    pub fn target(&self, source: &TableName) -> TableName {
+        TableName::new(
+            self.target_schema.as_ref().unwrap_or(&source.schema),
+            self.target_table.as_ref().unwrap_or(&source.table),
+        )
+    }
+
+    fn fault(&self) -> Option<String> {
+        let mut names =
+            self.rename.values().chain(self.derive.keys()).chain(&self.target_schema).chain(&self.target_table);
+        let expressions =
+            self.derive.iter().map(|(name, derived)| (format!("the derived column {name}"), &derived.sql));
+        let mut expressions = self.filter.iter().map(|sql| ("`where`".to_owned(), sql)).chain(expressions);
+        match () {
+            () if self.key.as_ref().is_some_and(Vec::is_empty) => Some("`key` is empty".into()),
+            () if self.target_table.is_some() && self.name.exact().is_none() => {
+                Some("a pattern cannot have `target_table`".into())
+            }
+            () if names.any(|name| !(1..=128).contains(&name.encode_utf16().count())) => {
+                Some("a name must have 1 to 128 characters".into())
+            }
+            () => expressions.find_map(|(what, sql)| {
+                expression::mentions(sql).err().map(|cause| format!("{what} cannot be used: {cause}"))
+            }),
+        }
     }
 }
 
@@ -36,13 +156,14 @@ impl Default for Rules {
 impl Rules {
     pub fn new(mut entries: Vec<TableRule>) -> Result<Self> {
         for (index, entry) in entries.iter().enumerate() {
+            // Only one entry applies to a table, so an `exclude` in the other would be lost in silence.
             if entries[..index].iter().any(|earlier| earlier.name == entry.name) {
                 return Err(
                     Error::usage(format!("{} has two [[table]] entries", entry.name)).remedy("join them in one")
                 );
             }
-            if entry.key.as_ref().is_some_and(Vec::is_empty) {
-                return Err(Error::usage(format!("the `key` of {} is empty", entry.name)).remedy("name its columns"));
+            if let Some(fault) = entry.fault() {
+                return Err(Error::usage(format!("[[table]] {}: {fault}", entry.name)));
             }
         }
         if entries.iter().all(|entry| entry.skip) {
@@ -55,6 +176,11 @@ impl Rules {
     pub fn find(&self, name: &TableName, case_sensitive: bool) -> Option<&TableRule> {
         let matching = self.0.iter().filter(|entry| entry.name.matches(name, case_sensitive));
         matching.max_by_key(|entry| entry.name.specificity()).filter(|entry| !entry.skip)
+    }
+
+    /// Whether the user has said which tables are wanted, and not only which are not.
+    pub fn is_explicit(&self) -> bool {
+        self.selecting().any(|entry| entry.name != Self::default().0[0].name)
     }
 
     pub fn selecting(&self) -> impl Iterator<Item = &TableRule> {

@@ -15,10 +15,10 @@ use super::{
 };
 use crate::{
     error::{Error, Kind, Result},
-    model::{Commit, Lsn, Position, Replica, Survey, TableName, change},
+    model::{Clock, Commit, Layout, Lsn, Mode, Position, Replica, Survey, TableName, Timeline, change},
     source::{Reading, Source, Substituted},
     spool::Spool,
-    target::{Action, Staged, Write},
+    target::{Action, Staged, Verdicts, Write},
 };
 
 /// How many frames in a row may be overtaken by DDL or cleanup before the pass backs off.
@@ -26,10 +26,20 @@ const MOST_DISCARDS: u32 = 5;
 
 /// What was read of one table, and is waiting in the target.
 struct Read {
-    staged: Staged,
+    /// For the table, in its mode, and for a load.
+    applied: Option<Staged>,
+    kept: Option<Staged>,
     substituted: Substituted,
     millis: u64,
 }
+
+impl Read {
+    fn counts(&self) -> (u64, u64) {
+        self.applied.or(self.kept).map_or((0, 0), |staged| (staged.upserts, staged.deletes))
+    }
+}
+
+type ByTable<T> = BTreeMap<TableName, T>;
 
 pub async fn read_changes(source: &dyn Source, reading: &Reading, after: Lsn, to: Lsn) -> Result<(Spool, Substituted)> {
     let mut changes = Spool::new(change::change_schema(&reading.layout));
@@ -65,18 +75,26 @@ impl Pass<'_> {
             self.followers.keys().filter(|name| self.followed(name).1.position.lsn < to).cloned().collect();
         tables.sort_by_key(|name| Reverse(self.followed(name).1.read_millis));
         let moved = self.moved(&tables, to).await?;
-        let mut reads = self.read_and_stage(moved, to).await?;
+        let (clocks, timelines) = self.clocks(&tables, &moved, to).await?;
+        let mut reads = self.read_and_stage(moved, to, timelines).await?;
         let before = std::mem::take(&mut self.survey);
         self.survey = selection::survey(&*self.source, &self.inventory, anchor).await?;
         if !self.is_as_read(&tables, &before, to, anchor) {
             return Ok(false);
         }
+        let oldest = tables.iter().filter_map(|name| self.followed(name).1.position.anchor).map(|it| it.time).min();
+        let lag = before
+            .head
+            .zip(oldest)
+            .filter(|_| !reads.is_empty())
+            .map(|(head, oldest)| (head.time - oldest).num_seconds());
+        self.outcome.lag_seconds = self.outcome.lag_seconds.max(lag.unwrap_or(0));
         let (mut writes, mut applied) = (Vec::new(), Vec::new());
         for name in tables {
             match reads.remove(&name).transpose() {
                 Err(error) => writes.extend(self.blame(&name, error)?),
                 Ok(read) => {
-                    writes.push(self.advance(&name, to, anchor, read.as_ref()));
+                    writes.push(self.advance(&name, to, anchor, clocks.get(&name).copied(), read.as_ref()));
                     applied.extend(read.map(|read| (name, read)));
                 }
             }
@@ -88,8 +106,8 @@ impl Pass<'_> {
         }
         for (name, read) in applied.into_iter().filter(|(name, _)| !refused.contains(name)) {
             let outcome = self.outcome.table(&name);
-            outcome.upserted += read.staged.upserts;
-            outcome.deleted += read.staged.deletes;
+            let (upserts, deletes) = read.counts();
+            (outcome.upserted, outcome.deleted) = (outcome.upserted + upserts, outcome.deleted + deletes);
             substitution_alert(&name, &read.substituted, self.policy.storage)
                 .iter()
                 .for_each(|alert| self.raise(alert));
@@ -112,32 +130,69 @@ impl Pass<'_> {
         }
     }
 
+    /// For the tables that keep the past: their clocks as of `to`, and the commit times of those that `moved`.
+    async fn clocks(
+        &mut self,
+        tables: &[TableName],
+        moved: &[TableName],
+        to: Lsn,
+    ) -> Result<(ByTable<Clock>, ByTable<Timeline>)> {
+        let states = &self.inventory.states;
+        let timed = || {
+            tables
+                .iter()
+                .filter_map(|name| Some((name, states[name].replica.as_ref()?)))
+                .filter(|(_, it)| it.layout.mode != Mode::Mirror)
+        };
+        let (mut clocks, mut timelines) = (ByTable::new(), ByTable::new());
+        let Some(from) = timed().map(|(_, replica)| replica.position.lsn).min() else { return Ok((clocks, timelines)) };
+        let commits = self.source.commits(from, to).await?;
+        for (name, replica) in timed() {
+            let (mut clock, first) = (replica.clock, commits.partition_point(|it| it.lsn <= replica.position.lsn));
+            let timeline = clock.advance(&commits[first..], self.survey.now);
+            timelines.extend(moved.contains(name).then(|| (name.clone(), timeline)));
+            clocks.insert(name.clone(), clock);
+        }
+        Ok((clocks, timelines))
+    }
+
     /// Reads and folds the tables in parallel, and stages each as it is ready.
-    async fn read_and_stage(&mut self, tables: Vec<TableName>, to: Lsn) -> Result<BTreeMap<TableName, Result<Read>>> {
-        let job = |name: &TableName| (self.followers[name].reading.clone(), self.followed(name).1.position.lsn);
+    async fn read_and_stage(
+        &mut self,
+        tables: Vec<TableName>,
+        to: Lsn,
+        mut timelines: ByTable<Timeline>,
+    ) -> Result<ByTable<Result<Read>>> {
+        let job = |name: &TableName| {
+            (self.followers[name].reading.clone(), self.followed(name).1.clone(), timelines.remove(name))
+        };
         let (jobs, source): (Vec<_>, _) = (tables.iter().map(job).collect(), self.source.clone());
         let memory = fold::MEMORY * 2 / jobs.len().clamp(1, self.policy.connections).max(2);
-        let spawn = |(reading, after): (Reading, Lsn)| {
+        let spawn = |(reading, replica, timeline): (Reading, Replica, Option<Timeline>)| {
             let source = source.clone();
             AbortOnDropHandle::new(tokio::spawn(async move {
                 let started = Instant::now();
-                let folded = read_changes(&*source, &reading, after, to).await.and_then(|(changes, substituted)| {
-                    Ok((fold(changes, &reading.layout, reading.old_images, memory)?, substituted))
-                });
+                let folded = read_changes(&*source, &reading, replica.position.lsn, to).await.and_then(
+                    |(mut changes, substituted)| {
+                        let mut fold =
+                            |layout: &Layout| fold(&mut changes, layout, reading.old_images, timeline.as_ref(), memory);
+                        let applied = replica.feeds_table().then(|| fold(&reading.layout)).transpose()?;
+                        let kept = replica.load.is_some().then(|| fold(&reading.layout.mirrored())).transpose()?;
+                        Ok((applied, kept, substituted))
+                    },
+                );
                 (reading, folded, started.elapsed().as_millis() as u64)
             }))
         };
         let mut folds = stream::iter(jobs).map(spawn).buffer_unordered(self.policy.connections);
-        let mut reads = BTreeMap::new();
+        let mut reads = ByTable::new();
         while let Some(joined) = folds.next().await {
             let (reading, folded, millis) = joined?;
             let read = async {
-                let (verdicts, substituted) = folded?;
-                Ok::<_, Error>(Read {
-                    staged: self.target.stage(&reading.layout, verdicts).await?,
-                    substituted,
-                    millis,
-                })
+                let (applied, kept, substituted) = folded?;
+                let (applied, kept) =
+                    (self.stage(&reading.layout, applied).await?, self.stage(&reading.layout.mirrored(), kept).await?);
+                Ok::<_, Error>(Read { applied, kept, substituted, millis })
             };
             match read.await {
                 Err(error) if error.kind != Kind::Refused => return Err(error),
@@ -145,6 +200,11 @@ impl Pass<'_> {
             };
         }
         Ok(reads)
+    }
+
+    async fn stage(&mut self, layout: &Layout, verdicts: Option<Verdicts>) -> Result<Option<Staged>> {
+        let Some(verdicts) = verdicts else { return Ok(None) };
+        self.target.stage(layout, verdicts).await.map(Some)
     }
 
     /// The query functions read without locks, so cleanup can take rows from under them unannounced, and idle tables
@@ -159,7 +219,14 @@ impl Pass<'_> {
             && tables.iter().all(still_follows)
     }
 
-    fn advance(&self, name: &TableName, to: Lsn, anchor: Option<Commit>, read: Option<&Read>) -> Write {
+    fn advance(
+        &self,
+        name: &TableName,
+        to: Lsn,
+        anchor: Option<Commit>,
+        clock: Option<Clock>,
+        read: Option<&Read>,
+    ) -> Write {
         let (state, replica) = self.followed(name);
         let mut next = Replica {
             position: Position {
@@ -167,15 +234,15 @@ impl Pass<'_> {
                 anchor: anchor.or(replica.position.anchor),
                 identity: self.survey.identity.clone(),
             },
+            clock: clock.unwrap_or(replica.clock),
             partitions: self.survey.tables[name].partitions.clone(),
             ..replica.clone()
         };
         let mut actions = Vec::new();
-        if let Some(Read { staged, millis, .. }) = read {
-            next.changes_applied += staged.upserts + staged.deletes;
-            next.read_millis = *millis;
-            actions.extend(replica.feeds_table().then_some(Action::Apply(*staged)));
-            actions.extend(replica.load.is_some().then_some(Action::Keep(*staged)));
+        if let Some(read) = read {
+            next.changes_applied += read.counts().0 + read.counts().1;
+            next.read_millis = read.millis;
+            actions.extend(read.applied.map(Action::Apply).into_iter().chain(read.kept.map(Action::Keep)));
         }
         self.write(state, next, actions)
     }

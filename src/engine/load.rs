@@ -17,7 +17,7 @@ use super::{Pass, outcome::substitution_alert, plan};
 use crate::{
     config::Policy,
     error::{Error, Result},
-    model::{Alert, AlertKind, Layout, Load, Mark, Progress, RangeBound, Replica, TableName, TableState, change},
+    model::{Alert, AlertKind, Layout, Load, Mark, Mode, Progress, RangeBound, Replica, TableName, TableState, change},
     source::{Barrier, Range, Reading, Source, Substituted},
     spool::Spool,
     target::{Action, STATE_SCHEMA, Write},
@@ -262,13 +262,22 @@ impl Pass<'_> {
             if !is_ready || (replica.load.is_none() && !is_settled) {
                 continue;
             }
+            let mut clock = replica.clock;
             let action = replica.load.as_ref().map(|load| {
-                let rescue = load.rescue.then(|| rescue_table(&replica.layout.target, state.version));
+                let rescue = (load.rescue && replica.layout.mode != Mode::History)
+                    .then(|| rescue_table(&replica.layout.target, state.version));
                 rescues.extend(rescue.clone().map(|table| (name.clone(), table)));
                 let is_key_unique = follower.reading.index.is_some();
-                Action::Publish { over: replica.published().cloned(), rescue, is_key_unique }
+                Action::Publish {
+                    over: replica.published().cloned(),
+                    rescue,
+                    is_key_unique,
+                    at: clock.tick(),
+                    gap_from: load.gap_from,
+                }
             });
-            let next = Replica { load: None, unsettled: replica.unsettled.filter(|_| !is_settled), ..replica.clone() };
+            let next =
+                Replica { load: None, clock, unsettled: replica.unsettled.filter(|_| !is_settled), ..replica.clone() };
             writes.push(Write::new(state, next, action.into_iter().collect()));
             self.observer.finished(name);
         }

@@ -16,4 +16,4 @@ pub use dry_run::{Intent, dry_run};
 pub use frame::read_changes;
 pub use load::range_rows;
 pub use outcome::{Observer, Outcome, Silent, TableOutcome};
-pub use pass::{PATIENT_WAIT, Pass};
+pub use pass::{Faults, PATIENT_WAIT, Pass};

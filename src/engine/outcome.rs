@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     model::{Alert, AlertKind, Lsn, Storage, TableName},
     source::Substituted,
+    target::Inventory,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -12,6 +13,8 @@ pub struct Outcome {
     /// In order of name.
     pub tables: Vec<TableOutcome>,
     pub alerts: Vec<Alert>,
+    /// How far behind the source's head the pass found the warehouse.
+    pub lag_seconds: i64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -57,13 +60,15 @@ pub(super) fn substitution_alert(table: &TableName, columns: &Substituted, stora
         format!(
             "{names} holds text that the warehouse cannot store; a private-use character stands for each such unit"
         ),
-        "if it matters, correct the value in the source; half a surrogate pair usually comes from cutting a string",
+        "if it matters, correct the value in the source; it is a NUL, or half a surrogate pair from a string that was cut",
     ))
 }
 
 /// Hears of a pass as it goes.
 pub trait Observer: Send + Sync {
     fn alert(&self, _alert: &Alert) {}
+
+    fn positions(&self, _inventory: &Inventory) {}
 
     /// `total` is an estimate.
     fn progress(&self, _table: &TableName, _rows: u64, _total: u64) {}

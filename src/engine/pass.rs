@@ -25,6 +25,8 @@ const BRIEF_WAIT: Duration = Duration::from_secs(1);
 /// How long a command that a person gave waits for its turn.
 pub const PATIENT_WAIT: Duration = Duration::from_secs(60);
 
+pub type Faults = BTreeMap<TableName, Alert>;
+
 /// A table whose changes can be read from its position on.
 pub(super) struct Follower {
     pub reading: Reading,
@@ -41,7 +43,7 @@ pub struct Pass<'a> {
     /// Tables that can go on as soon as capture has run again.
     pub(super) awaiting_capture: BTreeSet<TableName>,
     /// Tables that something was refused for. They are tried again by the next pass.
-    faults: BTreeMap<TableName, Alert>,
+    pub faults: Faults,
     /// What the user asked to reload, until it has been matched against the tables.
     reloads: Vec<NamePattern>,
     pub(super) forced: BTreeSet<TableName>,
@@ -105,6 +107,7 @@ impl<'a> Pass<'a> {
     async fn attempt(&mut self) -> Result<()> {
         self.target.lock(if self.reloads.is_empty() { BRIEF_WAIT } else { PATIENT_WAIT }).await?;
         self.inventory = self.target.inventory().await?;
+        self.observer.positions(&self.inventory);
         self.finish_loads_and_catch_up().await?;
         let recovered = self.followers.keys().map(|name| &self.inventory.states[name]);
         let recovered = recovered.filter(|state| state.hold.is_some() || state.dormant);
@@ -276,6 +279,7 @@ impl<'a> Pass<'a> {
             }
             self.inventory.states.insert(state.name.clone(), state);
         }
+        self.observer.positions(&self.inventory);
         Ok(refused)
     }
 

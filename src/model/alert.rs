@@ -32,13 +32,33 @@ pub enum AlertKind {
     Rescued,
     /// The source is behind the warehouse, as a lagging secondary can be.
     SourceBehind,
+    GapApproaching,
+    CaptureStalled,
+    LogGrowing,
+    Lag,
+    RunFailed,
+    ReconcileFailed,
 }
 
 impl AlertKind {
     /// Whether a run that raises this ends with exit code 3.
     pub fn needs_attention(self) -> bool {
-        matches!(self, Self::Gap | Self::Held | Self::Drift | Self::Unverified | Self::Vanished)
+        matches!(self, Self::Gap | Self::Held | Self::Drift | Self::Unverified | Self::Vanished | Self::CaptureStalled)
             || self.outlasts_its_cause()
+    }
+
+    /// Whether it tells of something that happened, and so is never "resolved".
+    pub fn is_event(self) -> bool {
+        use AlertKind::*;
+        matches!(self, Vanished | Deselected | SchemaChange | LeftOut | ReplacedCharacter | Rescued | Repaired)
+    }
+
+    pub fn is_of_health(self) -> bool {
+        matches!(self, Self::GapApproaching | Self::CaptureStalled | Self::LogGrowing | Self::Lag)
+    }
+
+    pub fn is_of_reconcile(self) -> bool {
+        matches!(self, Self::Drift | Self::Unverified | Self::Repaired | Self::ReconcileFailed)
     }
 
     /// Whether a hold of this kind stays until the user ends it.
@@ -67,6 +87,16 @@ impl Alert {
         Self { kind, table: Some(table.to_string()), message: message.into(), remedy: remedy.into() }
     }
 
+    pub fn general(kind: AlertKind, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { kind, table: None, message: message.into(), remedy: remedy.into() }
+    }
+
+    /// All but the remedy.
+    pub fn headline(&self) -> String {
+        let table = self.table.as_ref().map_or(String::new(), |table| format!("{table}: "));
+        format!("{}: {table}{}", self.kind, self.message)
+    }
+
     pub fn is_about(&self, table: &TableName) -> bool {
         self.table == Some(table.to_string())
     }
@@ -79,10 +109,6 @@ impl Alert {
 
 impl fmt::Display for Alert {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: ", self.kind)?;
-        if let Some(table) = &self.table {
-            write!(f, "{table}: ")?;
-        }
-        write!(f, "{}\n  remedy: {}", self.message, self.remedy)
+        write!(f, "{}\n  remedy: {}", self.headline(), self.remedy)
     }
 }

@@ -24,6 +24,25 @@ pub enum Verdict {
     Upsert = 1,
     /// The row exists after these changes if, and only if, it did before them.
     UpdateIfPresent = 2,
+    /// In a history table, an upsert that follows another verdict for its key.
+    LaterVersion = 3,
+    LaterVersionIfPresent = 4,
+}
+
+/// A verdict, and what the table's mode records with it. Times are microseconds since 1970, in UTC.
+#[derive(Clone, Copy, Debug)]
+pub struct Ruling {
+    pub verdict: Verdict,
+    pub operation: &'static str,
+    pub at: i64,
+    /// When the next version begins.
+    pub until: Option<i64>,
+}
+
+impl Ruling {
+    pub fn of(verdict: Verdict) -> Self {
+        Self { verdict, operation: "", at: 0, until: None }
+    }
 }
 
 pub const VERDICT: &str = "_wl_verdict";
@@ -33,9 +52,9 @@ pub fn change_schema(layout: &Layout) -> SchemaRef {
     layout.schema_with(&[("_wl_order", DataType::Binary), ("_wl_operation", DataType::Int32)])
 }
 
-/// A table's fields, and a [`Verdict`].
+/// A table's stored fields, and a [`Verdict`].
 pub fn verdict_schema(layout: &Layout) -> SchemaRef {
-    layout.schema_with(&[(VERDICT, DataType::UInt8)])
+    layout.stored().schema_with(&[(VERDICT, DataType::UInt8)])
 }
 
 pub fn verdicts(batch: &RecordBatch) -> &UInt8Array {

@@ -9,11 +9,13 @@ use std::{collections::HashMap, sync::Arc};
 use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef, TimeUnit};
 use serde::{Deserialize, Serialize};
 
-use super::{SqlType, TableName, utf16::Nul};
+use super::{Mode, SqlType, TableName, bracket, utf16::Nul};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
+    /// In the warehouse.
     pub name: String,
+    pub origin: Origin,
     /// `column_id` in the source. A column that is dropped and added again gets a new one.
     pub id: i32,
     /// The type in the source.
@@ -22,9 +24,28 @@ pub struct Column {
     pub carried: SqlType,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Column(String),
+    /// T-SQL, which the source evaluates.
+    Expression(String),
+}
+
+impl Origin {
+    /// The value, in a row of the source known as `alias`.
+    pub fn sql(&self, alias: &str) -> String {
+        match self {
+            Self::Column(name) => format!("{alias}.{}", bracket(name)),
+            Self::Expression(sql) => format!("({sql})"),
+        }
+    }
+}
+
 impl Column {
     pub fn new(name: impl Into<String>, id: i32, declared: SqlType) -> Self {
-        Self { name: name.into(), id, carried: declared.clone(), declared }
+        let name = name.into();
+        Self { origin: Origin::Column(name.clone()), name, id, carried: declared.clone(), declared }
     }
 }
 
@@ -86,11 +107,21 @@ pub struct Layout {
     /// Indexes into `columns`.
     pub key: Vec<usize>,
     pub storage: Storage,
+    pub mode: Mode,
+    /// T-SQL, which the source evaluates.
+    pub filter: Option<String>,
+    /// The source's columns that the filter and the derived columns use, in lower case.
+    pub uses: Vec<String>,
     /// Columns of ours that the target table still has, but that are no longer written.
     pub retired: Vec<String>,
 }
 
 impl Layout {
+    /// A mirror of all rows.
+    pub fn new(target: TableName, columns: Vec<Column>, key: Vec<usize>, storage: Storage) -> Self {
+        Self { target, columns, key, storage, mode: Mode::Mirror, filter: None, uses: Vec::new(), retired: Vec::new() }
+    }
+
     /// A field per column, in order, and then the companions.
     pub fn fields(&self) -> Vec<Field> {
         let columns = self.columns.iter().enumerate();

@@ -5,6 +5,8 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
+use super::expression::take_quoted;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
     pub schema: String,
@@ -88,17 +90,8 @@ impl PatternPart {
                 return Ok((Self { text: part.trim_end().to_owned(), wild: part.contains(['*', '?']) }, rest));
             }
         };
-        let mut name = String::new();
-        let mut rest = &text[1..];
-        loop {
-            let (piece, after) = rest.split_once(closer).ok_or(format!("{closer} is missing"))?;
-            name.push_str(piece);
-            let Some(after) = after.strip_prefix(closer) else {
-                return Ok((Self { text: name, wild: false }, after.trim_start()));
-            };
-            name.push(closer);
-            rest = after;
-        }
+        let (name, rest) = take_quoted(&text[1..], closer).ok_or(format!("{closer} is missing"))?;
+        Ok((Self { text: name, wild: false }, rest.trim_start()))
     }
 }
 

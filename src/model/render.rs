@@ -70,6 +70,18 @@ pub fn count(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
 }
 
+pub fn bytes(number: u64) -> String {
+    indicatif::HumanBytes(number).to_string()
+}
+
+/// In its two largest units: `2d 3h`, `5m 10s`.
+pub fn duration(seconds: i64) -> String {
+    let seconds = seconds.max(0);
+    let units = [(seconds / 86_400, 'd'), (seconds / 3600 % 24, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
+    let shown = units.iter().skip_while(|(count, _)| *count == 0).take(2).filter(|(count, _)| *count > 0);
+    shown.map(|(count, unit)| format!("{count}{unit}")).reduce(|a, b| format!("{a} {b}")).unwrap_or("0s".into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

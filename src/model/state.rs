@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::NaiveDateTime;
 use serde::{Deserialize, Serialize};
 
-use super::{Alert, Commit, Identity, Layout, Lsn, Partition, TableName};
+use super::{Alert, Clock, Commit, Identity, Layout, Lsn, Partition, TableName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableState {
@@ -42,6 +42,8 @@ pub struct Replica {
     pub layout: Arc<Layout>,
     pub capture: Capture,
     pub position: Position,
+    /// Only in an audit or history table does it advance.
+    pub clock: Clock,
     pub load: Option<Load>,
     /// When rows were last copied. They may be ahead of the position until capture has passed this mark.
     pub unsettled: Option<Mark>,
@@ -95,6 +97,8 @@ pub struct Load {
     pub rows: u64,
     /// The warehouse may be the only copy of some rows: save those that the load removes or overwrites.
     pub rescue: bool,
+    /// From when on an audit or history table has missed changes, by its clock.
+    pub gap_from: Option<i64>,
     /// Raised by every run that works on the load, so that a crash cannot hush it up.
     pub cause: Option<Alert>,
 }

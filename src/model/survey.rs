@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use chrono::NaiveDateTime;
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Lsn, SqlType, TableName};
+use super::{Commit, Lsn, Now, SqlType, TableName};
 
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
@@ -20,6 +20,8 @@ pub struct Survey {
     /// True of a readable secondary, which may lag.
     pub read_only: bool,
     pub case_sensitive: bool,
+    pub collation: Option<String>,
+    pub now: Now,
     pub tables: BTreeMap<TableName, SourceTable>,
 }
 
@@ -42,6 +44,10 @@ pub struct SourceTable {
     pub instances: Vec<Instance>,
     pub partitions: Vec<Partition>,
     pub bytes: u64,
+    /// The ids of the columns that this login gets masked.
+    pub masked_columns: Vec<i32>,
+    /// A filter may hide rows from a SELECT that CDC still delivers.
+    pub has_row_security: bool,
 }
 
 impl SourceTable {
@@ -62,6 +68,8 @@ pub struct SourceColumn {
     pub sql_type: Result<SqlType, String>,
     pub nullable: bool,
     pub computed: bool,
+    /// Of a computed column, if it is deterministic and the login may see it.
+    pub definition: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -27,6 +27,8 @@ pub struct CatalogType {
     pub scale: u8,
     pub collation_name: Option<String>,
     pub code_page: Option<u16>,
+    /// Made under `ANSI_PADDING OFF`, so that a nullable `char` is stored like a `varchar`.
+    pub is_trimmed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,7 +74,7 @@ impl SqlType {
         let bytes = u16::try_from(row.max_length).ok();
         let text = |length: Length, unicode: bool| {
             let collation = row.collation_name.clone().unwrap_or(BINARY_COLLATION.into());
-            let padded = matches!(name, "char" | "nchar");
+            let padded = name == "nchar" || (name == "char" && !row.is_trimmed);
             Self::Text(Text { length, unicode, padded, collation, code_page: row.code_page.unwrap_or(1252) })
         };
         Some(match name {
@@ -97,7 +99,7 @@ impl SqlType {
             "text" => text(None, false),
             "ntext" => text(None, true),
             "json" | "vector" => Self::unicode(None),
-            "binary" | "timestamp" => Self::Binary { length: bytes, padded: true },
+            "binary" | "timestamp" => Self::Binary { length: bytes, padded: name == "timestamp" || !row.is_trimmed },
             "varbinary" => Self::Binary { length: bytes, padded: false },
             "image" => Self::Binary { length: None, padded: false },
             "uniqueidentifier" => Self::Guid,

@@ -1,9 +1,7 @@
 //! Comparing suspect rows key by key, in bounded memory.
 
-use std::sync::Arc;
-
 use arrow::{
-    array::{RecordBatch, UInt8Array, UInt32Array},
+    array::{RecordBatch, UInt32Array},
     compute::{concat_batches, take_record_batch},
 };
 use serde::Serialize;
@@ -14,7 +12,7 @@ use crate::{
     model::{
         Drift, Field, KeyIndex, Layout,
         canonical::Encoder,
-        change::{self, Verdict},
+        change::{Ruling, Verdict},
         render,
     },
     spool::Spool,
@@ -73,6 +71,8 @@ pub struct Diff<'a> {
     fields: Vec<Field>,
     key_fields: Vec<usize>,
     sampling: Sampling,
+    /// When an audit or history table records the repair.
+    repair_at: i64,
     pub drift: Drift,
     pub sample: Vec<Difference>,
     /// What would mend the target, if that is wanted.
@@ -87,7 +87,7 @@ struct Seen {
 }
 
 impl<'a> Diff<'a> {
-    pub fn of(layout: &'a Layout, sides: Sides<'_>, sampling: Sampling, to_repair: bool) -> Result<Self> {
+    pub fn of(layout: &'a Layout, sides: Sides<'_>, sampling: Sampling, repair_at: Option<i64>) -> Result<Self> {
         let mut diff = Self {
             layout,
             fields: layout.fields(),
@@ -95,7 +95,8 @@ impl<'a> Diff<'a> {
             sampling,
             drift: Drift::default(),
             sample: Vec::new(),
-            repairs: to_repair.then(|| Verdicts::new(change::verdict_schema(layout))),
+            repairs: repair_at.map(|_| Verdicts::new(layout)),
+            repair_at: repair_at.unwrap_or(0),
         };
         diff.compare(sides, 0)?;
         Ok(diff)
@@ -161,8 +162,9 @@ impl<'a> Diff<'a> {
             *count += 1;
             // A key that the source itself has twice has no right row.
             if source.times <= 1 {
-                upserts.extend((source.times == 1).then_some(source.row));
-                deletes.extend(matches!(fault, Fault::Extra | Fault::Duplicated).then_some(target.row));
+                let operation = if fault == Fault::Missing { "I" } else { "U" };
+                upserts.extend((source.times == 1).then_some((source.row, operation)));
+                deletes.extend(matches!(fault, Fault::Extra | Fault::Duplicated).then_some((target.row, "D")));
             }
             if self.sample.len() < self.sampling.keys {
                 self.sample.push(self.describe(fault, batches, [source, target]));
@@ -172,12 +174,13 @@ impl<'a> Diff<'a> {
         self.add_repairs(&batches[1], deletes, Verdict::Delete)
     }
 
-    fn add_repairs(&mut self, batch: &RecordBatch, rows: Vec<u32>, verdict: Verdict) -> Result<()> {
+    fn add_repairs(&mut self, batch: &RecordBatch, rows: Vec<(u32, &'static str)>, verdict: Verdict) -> Result<()> {
         let Some(repairs) = &mut self.repairs else { return Ok(()) };
-        let verdicts = Arc::new(UInt8Array::from(vec![verdict as u8; rows.len()]));
-        let mut arrays = take_record_batch(batch, &UInt32Array::from(rows))?.columns().to_vec();
-        arrays.push(verdicts);
-        repairs.push(RecordBatch::try_new(change::verdict_schema(self.layout), arrays)?)
+        let taken = take_record_batch(batch, &UInt32Array::from_iter_values(rows.iter().map(|&(row, _)| row)))?;
+        repairs.push(
+            &taken,
+            rows.iter().map(|&(_, operation)| Ruling { verdict, operation, at: self.repair_at, until: None }),
+        )
     }
 
     fn describe(&self, kind: Fault, batches: &[RecordBatch; 2], seen: [Seen; 2]) -> Difference {

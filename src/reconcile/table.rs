@@ -109,7 +109,7 @@ impl Reconciler<'_> {
     async fn judge(&mut self, evidence: &mut Evidence, report: &mut TableReport) -> Result<()> {
         let mut changed = self.changed_keys(evidence).await?;
         let (layout, sampling) = (evidence.start.layout.clone(), self.options.sampling);
-        let diff = Diff::of(&layout, evidence.sides(&mut changed), sampling, false)?;
+        let diff = Diff::of(&layout, evidence.sides(&mut changed), sampling, None)?;
         (report.check.drift, report.differences) = (diff.drift, diff.sample);
         if diff.drift.total() == 0 {
             return Ok(());
@@ -131,16 +131,18 @@ impl Reconciler<'_> {
 
     async fn repair(&mut self, evidence: &mut Evidence) -> Result<()> {
         let (layout, sampling) = (evidence.start.layout.clone(), self.options.sampling);
-        let (state, replica) = self.take_turn(&evidence.scanner.reading.table).await?;
+        let (state, mut replica) = self.take_turn(&evidence.scanner.reading.table).await?;
         let mut changed = self.changed_keys(evidence).await?;
-        if let Some(repairs) = Diff::of(&layout, evidence.sides(&mut changed), sampling, true)?.repairs {
+        if let Some(repairs) =
+            Diff::of(&layout, evidence.sides(&mut changed), sampling, Some(replica.clock.tick()))?.repairs
+        {
             let staged = self.target.stage(&layout, repairs).await?;
             self.target.commit(&mut [Write::new(&state, replica, vec![Action::Apply(staged)])]).await?;
         }
         let sieve = Sieve::new(&evidence.suspects, &layout);
         evidence.target = evidence.scanner.target_rows(self.target, sieve).await?.into_rows();
         self.target.unlock().await?;
-        match Diff::of(&layout, evidence.sides(&mut changed), sampling, false)?.drift.total() {
+        match Diff::of(&layout, evidence.sides(&mut changed), sampling, None)?.drift.total() {
             0 => Ok(()),
             left => Err(Error::refused(format!(
                 "{left} keys still differ; a trigger may alter what is written, or the key may not be unique"

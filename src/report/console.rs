@@ -26,6 +26,7 @@ pub enum LogFormat {
 
 pub struct Console {
     json: bool,
+    is_verbose: bool,
     log: LogFormat,
     /// Draws nothing unless standard error is a terminal.
     bars: MultiProgress,
@@ -65,11 +66,16 @@ impl Console {
         };
         // Only our own events: the drivers' can hold logins and rows.
         tracing_subscriber::registry().with(lines).with(Targets::new().with_target("wakeline", level)).init();
-        Self { json, log, bars, bar_of: Mutex::default() }
+        Self { json, is_verbose: verbosity > 0, log, bars, bar_of: Mutex::default() }
     }
 
     pub fn wants_json(&self) -> bool {
         self.json
+    }
+
+    /// Whether somebody wants to hear that all is well.
+    pub fn is_watched(&self) -> bool {
+        self.json || self.is_verbose || io::stdout().is_terminal()
     }
 
     pub fn result(&self, value: &impl Serialize, text: impl FnOnce() -> String) {

@@ -2,7 +2,7 @@
 
 use super::table::table;
 use crate::{
-    engine::{Intent, Outcome},
+    engine::{Intent, Outcome, TableOutcome},
     model::render::count,
 };
 
@@ -25,4 +25,11 @@ pub fn intents(intents: &[Intent]) -> String {
     let rows = intents.iter().map(|intent| vec![intent.table.clone(), intent.step.into(), intent.detail.clone()]);
     let alerts = intents.iter().flat_map(|intent| &intent.alerts).map(|alert| format!("\n{alert}\n"));
     table(&["TABLE", "WOULD", ""], rows) + &alerts.collect::<String>()
+}
+
+/// One pass of `--follow`.
+pub fn line(outcome: &Outcome) -> String {
+    let total = |rows: fn(&TableOutcome) -> u64| count(outcome.tables.iter().map(rows).sum());
+    let (loaded, upserted, deleted) = (total(|it| it.loaded), total(|it| it.upserted), total(|it| it.deleted));
+    format!("{}  {loaded} loaded, {upserted} upserted, {deleted} deleted\n", chrono::Local::now().format("%H:%M:%S"))
 }

@@ -1,4 +1,4 @@
-//! The survey of a SQL Server database, in two to four round trips however many tables there are.
+//! The survey of a SQL Server database, in three to five round trips however many tables there are.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::{
     error::{Error, Kind, Result},
     model::{
-        Capture, CatalogType, Commit, Identity, IndexColumn, Instance, Lsn, Partition, SourceColumn, SourceTable,
+        Capture, CatalogType, Commit, Identity, IndexColumn, Instance, Lsn, Now, Partition, SourceColumn, SourceTable,
         SqlType, Survey, TableName, UniqueIndex, literal,
     },
     tds::{Connection, Parameter},
@@ -33,6 +33,9 @@ struct DatabaseRow {
     snapshot_isolation_state: u8,
     read_only: bool,
     case_sensitive: bool,
+    collation_name: Option<String>,
+    #[serde(flatten)]
+    now: Now,
 }
 
 #[derive(Deserialize)]
@@ -81,6 +84,7 @@ struct ColumnRow {
     is_nullable: bool,
     is_computed: bool,
     is_column_set: bool,
+    definition: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -92,6 +96,13 @@ struct IndexRow {
     key_ordinal: u8,
     column_id: i32,
     is_descending_key: bool,
+}
+
+/// A masked column or, without one, a table under row-level security.
+#[derive(Deserialize)]
+struct VeiledRow {
+    table_id: i32,
+    column_id: Option<i32>,
 }
 
 #[derive(Deserialize)]
@@ -121,7 +132,7 @@ impl Catalog {
             .and_then(|row| Some(Identity { database: row.database_guid?, fork: row.recovery_fork_guid? }));
 
         let (sql, parameters) = survey_statement(commits, database.cdc_enabled);
-        let mut results = connection.query(&self.scoped(&sql), &parameters).await?;
+        let mut results = connection.query(&sql, &parameters).await?;
         let (mut head, mut known_commits, mut oldest, mut instances) =
             (None, Vec::new(), None, Vec::<InstanceRow>::new());
         if database.cdc_enabled {
@@ -129,9 +140,15 @@ impl Catalog {
             instances = results.rows()?;
             instances.sort_by_key(|row| (row.create_date, row.start_lsn));
         }
-        let (tables, partitions): (Vec<TableRow>, _) = (results.rows()?, results.rows()?);
-
-        self.refresh_shapes(connection, &tables).await?;
+        let (listed, mut tables): (Vec<TableRow>, _) =
+            results.rows::<TableRow>()?.into_iter().partition(|table| table.tracked || self.covers_untracked);
+        let ids: BTreeSet<_> =
+            listed.iter().map(|table| table.id).chain(instances.iter().map(|it| it.source_object_id)).collect();
+        let mut results = connection.query(&for_tables(include_str!("../../sql/tables.sql"), &ids), &[]).await?;
+        let (described, partitions, veiled) = (results.rows::<TableRow>()?, results.rows()?, results.all_rows()?);
+        self.refresh_shapes(connection, &described).await?;
+        tables.retain(|table| !ids.contains(&table.id));
+        tables.extend(described);
         self.captured.extend(known.iter().map(|it| ((it.instance_id, it.created), it.column_ids.clone())));
         self.refresh_captured(connection, &instances).await?;
         Ok(Survey {
@@ -141,28 +158,19 @@ impl Catalog {
             known_commits: known_commits.into_iter().collect(),
             read_only: database.read_only,
             case_sensitive: database.case_sensitive,
-            tables: self.assemble(tables, instances, partitions),
+            collation: database.collation_name,
+            now: database.now,
+            tables: self.assemble(tables, instances, partitions, veiled),
         })
     }
 
-    fn scoped(&self, sql: &str) -> String {
-        if self.covers_untracked {
-            sql.replace("t.is_tracked_by_cdc = 1", "t.is_ms_shipped = 0")
-        } else {
-            sql.to_owned()
-        }
-    }
-
     async fn refresh_shapes(&mut self, connection: &mut Connection, tables: &[TableRow]) -> Result<()> {
-        let modified = tables
-            .iter()
-            .filter(|table| table.tracked || self.covers_untracked)
-            .map(|table| (table.id, table.modified))
-            .collect();
+        let modified: BTreeMap<_, _> = tables.iter().map(|table| (table.id, table.modified)).collect();
         if self.modified == modified {
             return Ok(());
         }
-        let mut results = connection.query(&self.scoped(include_str!("../../sql/columns.sql")), &[]).await?;
+        let mut results =
+            connection.query(&for_tables(include_str!("../../sql/columns.sql"), modified.keys()), &[]).await?;
         let (mut columns, mut indexes) = (results.rows::<ColumnRow>()?, results.rows::<IndexRow>()?);
         columns.sort_by_key(|row| row.id);
         indexes.sort_by_key(|row| (row.table_id, !row.is_primary_key, row.index_id, row.key_ordinal));
@@ -211,6 +219,7 @@ impl Catalog {
         tables: Vec<TableRow>,
         instances: Vec<InstanceRow>,
         mut partitions: Vec<PartitionRow>,
+        veiled: Vec<VeiledRow>,
     ) -> BTreeMap<TableName, SourceTable> {
         let mut by_id: HashMap<_, _> = (tables.into_iter())
             .map(|row| {
@@ -241,6 +250,11 @@ impl Catalog {
             table.partitions.push(Partition { id: row.id, rows: row.rows.max(0).cast_unsigned() });
             table.bytes += row.pages.unwrap_or(0) * 8192;
         }
+        for row in veiled {
+            let Some((_, table)) = by_id.get_mut(&row.table_id) else { continue };
+            table.masked_columns.extend(row.column_id);
+            table.has_row_security |= row.column_id.is_none();
+        }
         by_id.into_values().collect()
     }
 }
@@ -249,8 +263,12 @@ fn survey_statement(commits: &[Commit], cdc_enabled: bool) -> (String, Vec<Param
     let lsns: BTreeSet<_> = commits.iter().map(|commit| commit.lsn).collect();
     let places: String = (1..=lsns.len()).map(|place| format!(", CONVERT(binary(10), @P{place})")).collect();
     let capture = if cdc_enabled { include_str!("../../sql/survey.sql") } else { "" };
-    let sql = capture.replace("IN (NULL)", &format!("IN (NULL{places})")) + include_str!("../../sql/tables.sql");
+    let sql = capture.replace("IN (NULL)", &format!("IN (NULL{places})")) + include_str!("../../sql/table_names.sql");
     (sql, lsns.into_iter().map(Parameter::from).collect())
+}
+
+fn for_tables<'a>(sql: &str, ids: impl IntoIterator<Item = &'a i32>) -> String {
+    sql.replace("IN (NULL)", &format!("IN (NULL{})", ids.into_iter().map(|id| format!(", {id}")).collect::<String>()))
 }
 
 fn column(row: ColumnRow) -> SourceColumn {
@@ -262,5 +280,6 @@ fn column(row: ColumnRow) -> SourceColumn {
         sql_type: sql_type.ok_or(name),
         nullable: row.is_nullable,
         computed: row.is_computed,
+        definition: row.definition,
     }
 }

@@ -13,6 +13,9 @@ pub const FRAME_END: &str = "SELECT TOP (1) m.start_lsn AS lsn, m.tran_end_time 
     WHERE start_lsn > CONVERT(binary(10), @P1) AND start_lsn <= CONVERT(binary(10), @P2) ORDER BY start_lsn) AS m \
     ORDER BY m.start_lsn DESC;";
 
+pub const COMMITS: &str = "SELECT start_lsn AS lsn, tran_end_time AS [time] FROM cdc.lsn_time_mapping \
+    WHERE start_lsn > CONVERT(binary(10), @P1) AND start_lsn <= CONVERT(binary(10), @P2) ORDER BY start_lsn;";
+
 /// Keeps a call under the limit of 2,100 parameters.
 pub const PROBES_PER_CALL: usize = 2000;
 
@@ -24,10 +27,16 @@ fn function(instance: &str) -> String {
 pub fn select(reading: &Reading) -> String {
     format!(
         "SELECT {}, CONVERT(varbinary(20), c.[__$start_lsn] + c.[__$seqval]), c.[__$operation] \
-         FROM {}(@P1, @P2, N'{}') AS c;",
+         FROM {}(@P1, @P2, N'{}') AS c{};",
         wire::source_list(&reading.layout, "c"),
         function(&reading.instance),
         if reading.old_images { "all update old" } else { "all" },
+        // The row of NULLs that a failed call returns must not be filtered away.
+        reading
+            .layout
+            .filter
+            .as_ref()
+            .map_or(String::new(), |sql| format!(" WHERE c.[__$operation] IS NULL OR ({sql})")),
     )
 }
 

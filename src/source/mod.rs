@@ -3,6 +3,7 @@
 mod barrier;
 mod catalog;
 mod changes;
+mod inspect;
 mod ranges;
 pub mod scripts;
 mod sqlserver;
@@ -63,6 +64,9 @@ pub trait Source: Send + Sync {
 
     /// The last of the first `limit` commits in `(after, to]`.
     async fn frame_end(&self, after: Lsn, to: Lsn, limit: u64) -> Result<Option<Commit>>;
+
+    /// Every commit in `(after, to]`, in order.
+    async fn commits(&self, after: Lsn, to: Lsn) -> Result<Vec<Commit>>;
 
     /// For each instance, whether it has changes after its LSN and up to `to`.
     async fn moved(&self, instances: &[(&str, Lsn)], to: Lsn) -> Result<Vec<bool>>;

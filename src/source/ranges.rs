@@ -79,9 +79,12 @@ impl<'a> Order<'a> {
         let mut parameters = Parameters(vec![Parameter::Integer(rows as i64)]);
         let first = parameters.add(start)?;
         let conditions = if start.is_some() { self.piece(first, shared, Comparison::After) } else { Vec::new() };
-        let names: Vec<_> = self.columns.iter().map(|part| format!("t.{}", bracket(&part.column.name))).collect();
+        let names: Vec<_> = self.columns.iter().map(|part| part.column.origin.sql("t")).collect();
         let texts = self.columns.iter().zip(&names).enumerate().map(|(place, (part, name))| {
-            let text = format!("CONVERT(nvarchar(4000), {name}{})", style(&part.column.declared));
+            // A rowversion does not convert to Unicode directly.
+            let is_binary = matches!(part.column.declared, SqlType::Binary { .. });
+            let value = if is_binary { format!("CONVERT(varbinary(8000), {name})") } else { name.clone() };
+            let text = format!("CONVERT(nvarchar(4000), {value}{})", style(&part.column.declared));
             format!("CONVERT(varbinary(8000), {text}) AS k{place:02}")
         });
         let sql = format!(
@@ -112,6 +115,9 @@ impl<'a> Order<'a> {
             pieces.extend(deeper.map(|level| self.piece(end, level, up_to_end(level))));
         }
         pieces.push(between);
+        pieces
+            .iter_mut()
+            .for_each(|piece| piece.extend(self.reading.layout.filter.iter().map(|sql| format!("({sql})"))));
         let list = wire::source_list(&self.reading.layout, "t");
         let selects = pieces.iter().map(|piece| format!("SELECT {list} FROM {}{}", self.table(), filter(piece)));
         Ok((selects.collect::<Vec<_>>().join(" UNION ALL ") + ";", parameters.0))
@@ -127,7 +133,7 @@ impl<'a> Order<'a> {
     fn order_by(&self, from: usize) -> String {
         let terms = self.columns[from..]
             .iter()
-            .map(|part| format!("t.{}{}", bracket(&part.column.name), if part.descending { " DESC" } else { "" }));
+            .map(|part| format!("{}{}", part.column.origin.sql("t"), if part.descending { " DESC" } else { "" }));
         terms.collect::<Vec<_>>().join(", ")
     }
 
@@ -148,12 +154,7 @@ impl<'a> Order<'a> {
         };
         let collate = column.declared.collation().map_or(String::new(), |name| format!(" COLLATE {name}"));
         let text = format!("CONVERT(nvarchar(4000), @P{}){collate}", bound + level);
-        format!(
-            "t.{} {operator} CONVERT({}, {text}{})",
-            bracket(&column.name),
-            column.declared,
-            style(&column.declared)
-        )
+        format!("{} {operator} CONVERT({}, {text}{})", column.origin.sql("t"), column.declared, style(&column.declared))
     }
 }
 

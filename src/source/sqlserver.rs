@@ -15,7 +15,7 @@ use crate::{
 };
 
 pub struct SqlServerSource {
-    pool: Pool,
+    pub(super) pool: Pool,
     catalog: Mutex<Catalog>,
     allows_snapshots: AtomicBool,
 }
@@ -62,6 +62,10 @@ impl Source for SqlServerSource {
     async fn frame_end(&self, after: Lsn, to: Lsn, limit: u64) -> Result<Option<Commit>> {
         let parameters = [after.into(), to.into(), Parameter::Integer(limit as i64)];
         Ok(self.query(changes::FRAME_END, &parameters).await?.rows()?.pop())
+    }
+
+    async fn commits(&self, after: Lsn, to: Lsn) -> Result<Vec<Commit>> {
+        self.query(changes::COMMITS, &[after.into(), to.into()]).await?.rows()
     }
 
     async fn moved(&self, instances: &[(&str, Lsn)], to: Lsn) -> Result<Vec<bool>> {

@@ -4,6 +4,7 @@ mod duckdb;
 mod postgres;
 mod sql;
 mod sqlserver;
+mod verdicts;
 
 use std::{
     borrow::Cow,
@@ -13,16 +14,13 @@ use std::{
     time::Duration,
 };
 
-use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use async_trait::async_trait;
+pub use verdicts::Verdicts;
 
 use crate::{
     config::{Config, TargetConfig},
-    error::Result,
-    model::{
-        Alert, Check, Layout, Replica, TableName, TableState,
-        change::{self, Verdict},
-    },
+    error::{Error, Result},
+    model::{Alert, Check, Layout, Replica, TableName, TableState},
     spool::{Sink, Spool},
 };
 
@@ -61,11 +59,14 @@ pub trait Target: Send {
     /// write. If the error names a table, nothing has changed; after any other, the outcome is unknown.
     async fn commit(&mut self, writes: &mut [Write]) -> Result<()>;
 
-    /// Every row of a table.
+    /// Every row of a table that the source should have now.
     async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()>;
 
     /// How a table that someone else made would take a layout's rows.
     async fn fit(&mut self, layout: &Layout) -> Result<Fit>;
+
+    /// What stands in the way of writing these tables, and what their readers should know.
+    async fn advise(&mut self, layouts: &[Arc<Layout>]) -> Result<Advice>;
 
     /// The last comparison of each table.
     async fn checks(&mut self) -> Result<Vec<Check>>;
@@ -108,6 +109,12 @@ impl Inventory {
     }
 }
 
+#[derive(Default)]
+pub struct Advice {
+    pub obstacles: Vec<Error>,
+    pub cautions: Vec<Error>,
+}
+
 pub struct Fit {
     /// With the types that the table has.
     pub layout: Layout,
@@ -115,28 +122,6 @@ pub struct Fit {
     pub to_add: Vec<String>,
     /// Why it cannot be used, if it cannot.
     pub obstacles: Vec<String>,
-}
-
-/// Batches of [`change::verdict_schema`]. A key that is both deleted and upserted is deleted first.
-pub struct Verdicts {
-    pub rows: Spool,
-    pub deletes: u64,
-}
-
-impl Verdicts {
-    pub fn new(schema: SchemaRef) -> Self {
-        Self { rows: Spool::new(schema), deletes: 0 }
-    }
-
-    pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
-        self.deletes +=
-            change::verdicts(&batch).values().iter().filter(|&&it| it == Verdict::Delete as u8).count() as u64;
-        self.rows.push(batch)
-    }
-
-    pub fn staged_as(&self, id: usize) -> Staged {
-        Staged { id, deletes: self.deletes, upserts: self.rows.rows() as u64 - self.deletes }
-    }
 }
 
 /// Verdicts that wait in the target.
@@ -167,6 +152,9 @@ pub enum Action {
         /// Where to save the rows that are removed or overwritten.
         rescue: Option<TableName>,
         is_key_unique: bool,
+        /// The time at which an audit or history table records the differences.
+        at: i64,
+        gap_from: Option<i64>,
     },
 }
 

@@ -10,8 +10,8 @@ use crate::error::{Error, Kind};
 /// Deadlock victim, lock timeout, snapshot conflict, a scan or plan overtaken by a change, short of memory or locks,
 /// a killed session, failover, and Azure SQL's "try again".
 const PASSING: &[u32] = &[
-    233, 539, 596, 601, 701, 921, 922, 927, 952, 976, 978, 983, 1204, 1205, 1222, 2801, 3960, 3961, 4221, 6005, 8645,
-    8651, 10928, 10929, 40143, 40197, 40501, 40540, 40613, 49918, 49919, 49920,
+    233, 539, 596, 601, 701, 921, 922, 927, 952, 976, 978, 983, 1204, 1205, 1222, 2801, 3960, 3961, 4221, 4891, 6005,
+    8645, 8651, 10928, 10929, 40143, 40197, 40501, 40540, 40613, 49918, 49919, 49920,
 ];
 
 pub fn classify(error: DriverError, role: Role) -> Error {
@@ -25,6 +25,9 @@ pub fn classify(error: DriverError, role: Role) -> Error {
                 4060 | 916 => (Kind::Failed, Some("check the database name, and that the login has a user in it")),
                 1101 | 1105 | 9002 | 40544 => (Kind::Failed, Some("make room in the database, its log or tempdb")),
                 3906 => (Kind::Failed, Some("make the database writable, or connect to the primary")),
+                511 | 1701 => {
+                    (Kind::Refused, Some("its rows are too wide to stage; name some of its columns in `exclude`"))
+                }
                 229 | 230 | 262 | 2760 => (Kind::Refused, Some("grant the permission; `wakeline check` gives the SQL")),
                 547 | 515 | 2601 | 2627 | 5074 if role == Role::Target => (
                     Kind::Refused,

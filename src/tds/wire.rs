@@ -12,7 +12,7 @@ pub const LARGEST_VALUE: usize = 512 << 20;
 /// The list for a source table or its changes, known as `alias`.
 pub fn source_list(layout: &Layout, alias: &str) -> String {
     list(layout, |column| {
-        let value = format!("{alias}.{}", bracket(&column.name));
+        let value = column.origin.sql(alias);
         match (&column.declared, &column.carried) {
             // Converted directly, .003 would become .0033333 on some servers.
             (SqlType::DateTime, SqlType::DateTime2(_)) => format!("CONVERT(datetime2(3), {value})"),

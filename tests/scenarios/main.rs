@@ -1,16 +1,22 @@
 //! The product through its binary. A test under `in_every_target!` is part of the targets' conformance suite.
 
 mod adopt;
+mod alerts;
 mod basics;
 mod connections;
 mod faults;
+mod follow;
 mod gaps;
 mod keys;
 mod loads;
+mod modes;
 mod other_clients;
 mod reconcile;
 mod refusals;
+mod rules;
 mod schema_changes;
+mod setup;
+mod status;
 mod type_cases;
 mod types;
 mod users_warehouse;

@@ -154,7 +154,14 @@ impl Table {
                 _ => SqlType::Int,
             };
             let nullable = id >= FIRST_VALUE_COLUMN;
-            SourceColumn { name: column_name(id), id, sql_type: Ok(sql_type), nullable, computed: false }
+            SourceColumn {
+                name: column_name(id),
+                id,
+                sql_type: Ok(sql_type),
+                nullable,
+                computed: false,
+                definition: None,
+            }
         };
         let key = self.key_ids().into_iter().map(|id| IndexColumn { id, descending: self.descending }).collect();
         SourceTable {
@@ -165,6 +172,7 @@ impl Table {
             instances: self.change_tables.iter().map(|it| it.instance.clone()).collect(),
             partitions: vec![Partition { id: self.partition, rows: self.rows.len() as u64 }],
             bytes: self.rows.len() as u64 * 100,
+            ..SourceTable::default()
         }
     }
 }

@@ -40,7 +40,7 @@ fn table(shape: KeyShape, dice: &mut Dice) -> (Table, Reading) {
     let (described, rule) = (table.describe(), TableRule::new("*".parse().unwrap()));
     let name = TableName::new("dbo", "t");
     let shaper =
-        Shaper { name: &name, table: &described, rule: &rule, storage: Storage::Native, case_sensitive: false };
+        Shaper { name: &name, table: &described, rule: &rule, storage: Storage::Native, survey: &Default::default() };
     (table, shaper.reading(&described.instances[0], None).unwrap())
 }
 
@@ -49,7 +49,10 @@ fn folded(mut rows: Rows, changes: &[ChangeRow], reading: &Reading, Budget(spool
     let mut spool = Spool::with_memory(change::change_schema(layout), spool);
     let changes: Vec<_> = changes.iter().filter(|it| *old_images || it.operation != BeforeUpdate).cloned().collect();
     changes.chunks(batch).for_each(|chunk| spool.push(batches::of_changes(layout, chunk).unwrap()).unwrap());
-    batches::apply(&mut rows, batches::verdicts(layout, &mut fold(spool, layout, *old_images, keys).unwrap().rows));
+    batches::apply(
+        &mut rows,
+        batches::verdicts(layout, &mut fold(&mut spool, layout, *old_images, None, keys).unwrap().rows),
+    );
     rows
 }
 
@@ -177,7 +180,7 @@ fn a_row_of_nulls_is_refused_and_never_loaded() {
     let nulls = schema.fields().iter().map(|field| new_null_array(field.data_type(), 1)).collect();
     let mut spool = Spool::new(schema.clone());
     spool.push(RecordBatch::try_new(schema, nulls).unwrap()).unwrap();
-    let error = fold(spool, &layout, false, fold::MEMORY).err().unwrap();
+    let error = fold(&mut spool, &layout, false, None, fold::MEMORY).err().unwrap();
     assert_eq!(error.kind, Kind::Refused);
     assert!(error.remedy.unwrap().contains("gating role"));
 }

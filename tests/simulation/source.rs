@@ -97,6 +97,11 @@ impl Source for ModelSource {
         Ok(self.0.world().database.mapping.range(after.next()..=to).take(limit as usize).last().map(|(_, it)| *it))
     }
 
+    async fn commits(&self, after: Lsn, to: Lsn) -> Result<Vec<Commit>> {
+        self.0.step().await?;
+        Ok(self.0.world().database.mapping.range(after.next()..=to).map(|(_, commit)| *commit).collect())
+    }
+
     async fn moved(&self, instances: &[(&str, Lsn)], to: Lsn) -> Result<Vec<bool>> {
         let mut moved = Vec::new();
         for &(instance, after) in instances {

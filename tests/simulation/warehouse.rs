@@ -161,6 +161,10 @@ impl Target for ModelTarget {
         unreachable!("a pass adopts no table")
     }
 
+    async fn advise(&mut self, _layouts: &[std::sync::Arc<Layout>]) -> Result<wakeline::target::Advice> {
+        unreachable!("a pass asks for no advice")
+    }
+
     async fn checks(&mut self) -> Result<Vec<Check>> {
         Ok(Vec::new())
     }

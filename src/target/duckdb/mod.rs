@@ -23,7 +23,8 @@ use tokio::{
 };
 
 use self::dialect::DuckSql;
-use super::sql::{Database, Dialect, Place};
+use super::Advice;
+use super::sql::{Database, Dialect, Place, advice};
 use crate::{
     error::{Error, Kind, Result},
     model::Layout,
@@ -236,6 +237,15 @@ impl Database for DuckDb {
             }
             Ok(Ok(()))
         })?
+    }
+
+    async fn advise(&mut self, layouts: &[Arc<Layout>]) -> Result<Advice> {
+        let folder = std::path::Path::new(".").join(self.path.parent().unwrap_or(&self.path));
+        let obstacle = tempfile::tempfile_in(&folder).err().map(|error| {
+            Error::refused(format!("cannot write in {}: {error}", folder.display()))
+                .remedy("create the folder, or correct `path`")
+        });
+        Ok(Advice { obstacles: Vec::from_iter(obstacle), cautions: Vec::from_iter(advice::exact_text_keys(layouts)) })
     }
 
     async fn rest(&mut self) -> Result<()> {

@@ -19,7 +19,8 @@ use self::{
     dialect::PgSql,
     session::Session,
 };
-use super::sql::{Database, Dialect, Place, list};
+use super::Advice;
+use super::sql::{Database, Dialect, Place, advice, list};
 use crate::{
     config::{Apply, PostgresSettings},
     error::{Error, Result},
@@ -121,6 +122,25 @@ impl Database for Postgres {
             }
         }
         Some(reader.finish()?).filter(|last| last.num_rows() > 0).map_or(Ok(()), sink)
+    }
+
+    async fn advise(&mut self, layouts: &[Arc<Layout>]) -> Result<Advice> {
+        let sql = "SELECT current_setting('transaction_read_only') = 'on' AS is_read_only, \
+             has_database_privilege(current_database(), 'TEMP') AND (has_database_privilege(current_database(), 'CREATE') \
+             OR EXISTS (SELECT 1 FROM pg_namespace WHERE nspname = 'wakeline' AND has_schema_privilege(oid, 'CREATE'))) AS may_write, \
+             format('GRANT CREATE, TEMP ON DATABASE %I TO %I;', current_database(), current_user) AS remedy;";
+        let found = self.query(sql).await?.pop().unwrap_or_default();
+        let obstacles = [
+            (found["is_read_only"] == true)
+                .then(|| Error::refused("the database is read-only").remedy("connect to the primary")),
+            (found["may_write"] != true).then(|| {
+                Error::refused("the login may not create tables").remedy(found["remedy"].as_str().unwrap_or(""))
+            }),
+        ];
+        Ok(Advice {
+            obstacles: obstacles.into_iter().flatten().collect(),
+            cautions: Vec::from_iter(advice::exact_text_keys(layouts)),
+        })
     }
 
     fn disconnect(&mut self) {

@@ -3,7 +3,7 @@
 use super::{
     Place,
     dialect::{Dialect, Upsert, create_staging, list},
-    digest,
+    digest, modes,
 };
 use crate::{
     model::{
@@ -61,6 +61,11 @@ impl<'a> Statements<'a> {
         let update_if = Some(self.dialect.differs(self.layout));
         Upsert { update_if, ..Upsert::all(self.dialect, self.layout, self.dialect.table(&self.copy)) }
             .statements(self.dialect)
+    }
+
+    pub fn record_differences(&self, at: i64) -> Vec<String> {
+        let record = modes::record_differences(self.dialect, self.layout, &self.dialect.table(&self.copy), at);
+        record.into_iter().chain(self.drop_side_tables()).collect()
     }
 
     pub fn remove_absent(&self) -> String {

@@ -4,7 +4,7 @@
 
 use arrow::datatypes::DataType;
 
-use super::{Existing, Place};
+use super::{Existing, Place, is_live};
 use crate::model::{Field, Layout, SqlType, TableName, change::VERDICT};
 
 /// A column of a table in the warehouse.
@@ -85,6 +85,15 @@ pub trait Dialect: Send + Sync {
     /// The type of a verdict.
     fn byte_type(&self) -> &'static str;
 
+    /// For a time to the microsecond.
+    fn time_type(&self) -> &'static str {
+        "TIMESTAMP"
+    }
+
+    fn update_where(&self, table: &str, assignments: &str, condition: &str) -> String {
+        format!("UPDATE {table} AS t SET {assignments} WHERE {condition};")
+    }
+
     fn scratch(&self, id: usize) -> String;
 
     /// `CREATE TABLE` for a scratch table.
@@ -130,7 +139,8 @@ pub trait Dialect: Send + Sync {
     /// Every row, in the layout's types, whatever types an adopted table has.
     fn select_all(&self, layout: &Layout) -> String {
         let column = |slot: Slot| format!("CAST({} AS {})", self.quote(&slot.name), slot.sql_type);
-        format!("SELECT {} FROM {}", list(self.stored(layout).into_iter().map(column)), self.table(&layout.target))
+        let columns = list(self.stored(layout).into_iter().map(column));
+        format!("SELECT {columns} FROM {} AS t WHERE {}", self.table(&layout.target), is_live(layout.mode))
     }
 
     fn drop_if_exists(&self, table: &TableName) -> String {

@@ -1,8 +1,10 @@
 //! All that SQL warehouses have in common, written once over a [`Database`] and its [`Dialect`].
 
+pub mod advice;
 mod apply;
 mod dialect;
 mod fit;
+mod modes;
 mod order;
 mod reshape;
 mod state;
@@ -12,15 +14,16 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 pub use dialect::{Dialect, Slot, double_quoted, list};
 pub use fit::Existing;
+pub use modes::is_live;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use self::apply::Statements;
-use super::{Action, Fit, Inventory, Naming, STATE_SCHEMA, Staged, Target, Verdicts, Write};
+use super::{Action, Advice, Fit, Inventory, Naming, STATE_SCHEMA, Staged, Target, Verdicts, Write};
 use crate::{
     error::{Error, Kind, Result},
-    model::{Check, Layout, TableName},
+    model::{Check, Layout, Mode, TableName},
     spool::{Batches, Sink},
 };
 
@@ -52,6 +55,8 @@ pub trait Database: Send {
     async fn append(&mut self, place: &Place, layout: &Layout, batches: Batches<'_>) -> Result<()>;
 
     async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()>;
+
+    async fn advise(&mut self, layouts: &[Arc<Layout>]) -> Result<Advice>;
 
     /// Lets readers in, where a connection keeps them out.
     async fn rest(&mut self) -> Result<()> {
@@ -192,23 +197,33 @@ impl<D: Database> SqlTarget<D> {
             Action::AddColumns(names) => reshape::add_columns(sql.dialect, sql.layout, names),
             Action::StartLoad => sql.start_load(),
             Action::Copy(rows) => return self.database.append(&sql.copy_place(), sql.layout, rows.read()?).await,
+            Action::Apply(staged) if sql.layout.mode != Mode::Mirror => {
+                modes::apply(sql.dialect, sql.layout, &sql.dialect.scratch(staged.id))
+            }
             Action::Apply(staged) => defer(sql.delete(staged)).into_iter().chain(sql.upsert(staged)).collect(),
             Action::Keep(staged) => sql.keep(staged),
-            Action::Publish { over, rescue, is_key_unique } => {
+            Action::Publish { over, rescue, is_key_unique, at, gap_from } => {
                 self.execute_all(sql.replay()).await?;
                 if !*is_key_unique && !self.database.query(&sql.find_duplicate()).await?.is_empty() {
                     return Err(Error::refused("several rows have the same key")
                         .remedy("set `key` for this table to columns that are unique and never NULL"));
                 }
-                match over {
-                    None => sql.promote(),
-                    Some(old) => {
-                        let rescue = rescue.as_ref().map(|table| sql.rescue(old, table));
-                        let reshape = reshape::statements(sql.dialect, old, sql.layout, version);
-                        self.execute_all(rescue.into_iter().chain(reshape).chain(defer(Some(sql.remove_absent()))))
-                            .await?;
-                        self.execute_all(sql.overwrite()).await?;
-                        sql.drop_side_tables().into_iter().filter_map(|drop| defer(Some(drop))).collect()
+                let rescue = over.as_ref().zip(rescue.as_ref()).map(|(old, table)| sql.rescue(old, table));
+                let reshape = over.iter().flat_map(|old| reshape::statements(sql.dialect, old, sql.layout, version));
+                let before: Vec<_> = rescue.into_iter().chain(reshape).collect();
+                match (over, sql.layout.mode) {
+                    (None, Mode::Mirror) => sql.promote(),
+                    (Some(_), Mode::Mirror) => {
+                        let mut statements: Vec<_> =
+                            before.into_iter().chain(defer(Some(sql.remove_absent()))).chain(sql.overwrite()).collect();
+                        statements.extend(sql.drop_side_tables().into_iter().filter_map(|drop| defer(Some(drop))));
+                        statements
+                    }
+                    (over, _) => {
+                        let create = over.is_none().then(|| sql.dialect.create_table(&sql.layout.indexed()));
+                        let gap = gap_from
+                            .map(|from| state::record_gap(sql.dialect, &self.source, &sql.layout.target, from, *at));
+                        before.into_iter().chain(create).chain(sql.record_differences(*at)).chain(gap).collect()
                     }
                 }
             }
@@ -258,7 +273,7 @@ impl<D: Database> Target for SqlTarget<D> {
 
     async fn stage(&mut self, layout: &Layout, verdicts: Verdicts) -> Result<Staged> {
         let staged = verdicts.staged_as(self.scratch_tables);
-        self.fill_scratch(layout, true, verdicts.rows.into_batches()?).await?;
+        self.fill_scratch(&layout.stored(), true, verdicts.rows.into_batches()?).await?;
         Ok(staged)
     }
 
@@ -292,6 +307,11 @@ impl<D: Database> Target for SqlTarget<D> {
     async fn fit(&mut self, layout: &Layout) -> Result<Fit> {
         let dialect = &*self.reader().await?;
         Ok(fit::fit(dialect, layout, &self.query(&dialect.describe(&layout.target)).await?))
+    }
+
+    async fn advise(&mut self, layouts: &[Arc<Layout>]) -> Result<Advice> {
+        self.database.connect(false).await?;
+        self.database.advise(layouts).await
     }
 
     async fn checks(&mut self) -> Result<Vec<Check>> {

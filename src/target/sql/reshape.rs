@@ -8,7 +8,7 @@ pub fn statements(dialect: &dyn Dialect, old: &Layout, new: &Layout, version: i6
     let table = &new.target;
     let old_slots = dialect.stored(old);
     let has_new_key = !new.has_key_of(old);
-    let mut statements = if has_new_key { dialect.drop_key(old) } else { Vec::new() };
+    let mut statements = if has_new_key { dialect.drop_key(&old.indexed()) } else { Vec::new() };
     for slot in dialect.stored(new) {
         let is_named = |name: &str| dialect.column_name(name).to_lowercase() == slot.name.to_lowercase();
         let displaced = match old_slots.iter().find(|was| is_named(&was.name)) {
@@ -29,7 +29,7 @@ pub fn statements(dialect: &dyn Dialect, old: &Layout, new: &Layout, version: i6
         statements.push(format!("DELETE FROM {};", dialect.table(table)));
     }
     if has_new_key {
-        statements.extend(dialect.add_key(new));
+        statements.extend(dialect.add_key(&new.indexed()));
     }
     statements
 }

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::{
     CatalogRow, Database, SqlTarget,
     dialect::{Dialect, Upsert, list},
+    modes::time_literal,
 };
 use crate::{
     error::{Error, Result},
@@ -27,13 +28,8 @@ pub const TABLES: &str = "tables";
 
 /// The first `key` columns are the key.
 fn own_layout(table: &str, key: usize, columns: Vec<(&str, SqlType)>) -> Layout {
-    Layout {
-        target: TableName::new(STATE_SCHEMA, table),
-        columns: columns.into_iter().map(|(name, sql_type)| Column::new(name, 0, sql_type)).collect(),
-        key: (0..key).collect(),
-        storage: Storage::Companions,
-        retired: Vec::new(),
-    }
+    let columns = columns.into_iter().map(|(name, sql_type)| Column::new(name, 0, sql_type)).collect();
+    Layout::new(TableName::new(STATE_SCHEMA, table), columns, (0..key).collect(), Storage::Companions)
 }
 
 fn format_layout() -> Layout {
@@ -69,6 +65,18 @@ fn tables_layout() -> Layout {
 
 fn checks_layout() -> Layout {
     per_table_layout(CHECKS, [("result", SqlType::unicode(None))])
+}
+
+/// The stretches of time of which an audit or history table knows nothing.
+fn gaps_layout() -> Layout {
+    let layout = per_table_layout("gaps", ["gap_from", "gap_to"].map(|name| (name, SqlType::DateTime2(6))));
+    Layout { key: (0..=layout.key.len()).collect(), ..layout }
+}
+
+pub fn record_gap(dialect: &dyn Dialect, source: &str, table: &TableName, from: i64, to: i64) -> String {
+    let names = [source, &table.schema, &table.table].map(|name| dialect.literal(name));
+    let values = list(names.into_iter().chain([from, to].map(|time| time_literal(dialect, time))));
+    format!("INSERT INTO {} VALUES ({values});", dialect.table(&gaps_layout().target))
 }
 
 /// A batch of one of our own tables, from its values as text.
@@ -168,6 +176,7 @@ impl<D: Database> SqlTarget<D> {
             dialect.create_table(&format),
             dialect.create_table(&tables_layout()),
             dialect.create_table(&checks_layout()),
+            dialect.create_table(&gaps_layout()),
             format!("INSERT INTO {} VALUES ({FORMAT_VERSION});", dialect.table(&format.target)),
             "COMMIT;".to_owned(),
         ];

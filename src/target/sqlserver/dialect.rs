@@ -5,7 +5,7 @@
 
 use crate::{
     config::Apply,
-    model::{Layout, SqlType, TableName, Text, bracket, literal},
+    model::{Layout, Mode, SqlType, TableName, Text, bracket, literal},
     target::{
         STATE_SCHEMA,
         sql::{Dialect, Existing, Slot, list},
@@ -40,11 +40,20 @@ impl TSql {
         layout.key.iter().map(|&column| slots[column].clone()).collect()
     }
 
-    fn primary_key(&self, layout: &Layout) -> String {
+    /// An audit table keeps the deleted `a` beside the new `A`, which no unique index would allow.
+    fn index_key(&self, layout: &Layout) -> String {
         let bytes: usize = layout.key_columns().filter_map(|column| self.supported(&column.carried).key_bytes()).sum();
-        let names = list(layout.key_columns().map(|column| bracket(&column.name)));
+        let (table, names) =
+            (layout.target.bracketed(), list(layout.key_columns().map(|column| bracket(&column.name))));
         let kind = if bytes > CLUSTERED_KEY_BYTES { "NONCLUSTERED" } else { "CLUSTERED" };
-        format!("PRIMARY KEY {kind} ({names})")
+        if layout.mode == Mode::Audit && layout.key_columns().any(|column| column.carried.compares_loosely()) {
+            let exists = format!(
+                "SELECT 1 FROM sys.indexes WHERE object_id = OBJECT_ID({}) AND name = N'wl_key'",
+                literal(&table)
+            );
+            return format!("IF NOT EXISTS ({exists}) CREATE {kind} INDEX wl_key ON {table} ({names});");
+        }
+        format!("ALTER TABLE {table} ADD PRIMARY KEY {kind} ({names});")
     }
 
     fn set_nullability(&self, layout: &Layout, nullability: &str) -> Vec<String> {
@@ -191,6 +200,14 @@ impl Dialect for TSql {
         "tinyint"
     }
 
+    fn time_type(&self) -> &'static str {
+        "datetime2(6)"
+    }
+
+    fn update_where(&self, table: &str, assignments: &str, condition: &str) -> String {
+        format!("UPDATE t SET {assignments} FROM {table} AS t WHERE {condition};")
+    }
+
     fn scratch(&self, id: usize) -> String {
         format!("#wakeline_{id}")
     }
@@ -233,7 +250,7 @@ impl Dialect for TSql {
             format!("{} {} {nullability}", bracket(&slot.name), slot.sql_type)
         };
         let columns = list(self.stored(layout).iter().map(column));
-        format!("CREATE TABLE {} ({columns}, {});", layout.target.bracketed(), self.primary_key(layout))
+        format!("CREATE TABLE {} ({columns}); {}", layout.target.bracketed(), self.index_key(layout))
     }
 
     fn drop_if_exists(&self, table: &TableName) -> String {
@@ -295,7 +312,6 @@ impl Dialect for TSql {
     }
 
     fn add_key(&self, layout: &Layout) -> Vec<String> {
-        let add = format!("ALTER TABLE {} ADD {};", layout.target.bracketed(), self.primary_key(layout));
-        [self.set_nullability(layout, "NOT NULL"), vec![add]].concat()
+        [self.set_nullability(layout, "NOT NULL"), vec![self.index_key(layout)]].concat()
     }
 }

@@ -5,14 +5,18 @@ mod dialect;
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use serde::Deserialize;
 use serde_json::Value;
 
 use self::dialect::TSql;
-use super::sql::{Database, Dialect, Place};
+use super::{
+    Advice,
+    sql::{Database, Dialect, Place, advice, is_live},
+};
 use crate::{
     config::{Apply, ServerSettings},
     error::{Error, Result},
-    model::Layout,
+    model::{Layout, bracket, literal},
     spool::{Batches, Sink},
     tds::{Connection, Decoder, Parameter, Role, wire},
 };
@@ -44,6 +48,15 @@ impl SqlServer {
             _ => Err(Error::passing("target: the connection was lost")),
         }
     }
+}
+
+#[derive(Deserialize)]
+struct Readiness {
+    user: String,
+    collation_name: String,
+    is_read_only: bool,
+    has_snapshots: bool,
+    may_write: bool,
 }
 
 fn lock_resource(name: &str) -> Parameter {
@@ -92,8 +105,48 @@ impl Database for SqlServer {
     }
 
     async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()> {
-        let sql = format!("SELECT {} FROM {} AS t;", wire::stored_list(layout), layout.target.bracketed());
+        let sql = format!(
+            "SELECT {} FROM {} AS t WHERE {};",
+            wire::stored_list(layout),
+            layout.target.bracketed(),
+            is_live(layout.mode)
+        );
         self.session()?.0.stream(&sql, &[], &mut Decoder::for_rows(layout), sink).await
+    }
+
+    async fn advise(&mut self, layouts: &[Arc<Layout>]) -> Result<Advice> {
+        let found: Readiness =
+            self.session()?.0.query(include_str!("../../../sql/warehouse_readiness.sql"), &[]).await?.row()?;
+        let (database, user) = (bracket(&self.settings.database), literal(&found.user));
+        let grants = ["db_ddladmin", "db_datareader", "db_datawriter"]
+            .map(|role| format!("EXEC sys.sp_addrolemember N'{role}', {user};"));
+        let finding =
+            |is_so: bool, message: &str, remedy: String| is_so.then(|| Error::refused(message).remedy(remedy));
+        let obstacles = [
+            finding(
+                found.is_read_only,
+                "the database is read-only",
+                format!("ALTER DATABASE {database} SET READ_WRITE;"),
+            ),
+            finding(!found.may_write, "the login may not create and write tables", grants.join(" ")),
+        ];
+        let cautions = [
+            finding(
+                !found.has_snapshots,
+                "readers have no snapshot isolation, so they wait for a sync and can see one table before it and another after",
+                format!("ALTER DATABASE {database} SET ALLOW_SNAPSHOT_ISOLATION ON; and read under SNAPSHOT"),
+            ),
+            advice::text_keys(
+                layouts,
+                |collation| collation != found.collation_name,
+                &format!("they keep the source's collation, and the warehouse's own is {}", found.collation_name),
+                "add COLLATE DATABASE_DEFAULT where they are joined with the warehouse's own tables",
+            ),
+        ];
+        Ok(Advice {
+            obstacles: obstacles.into_iter().flatten().collect(),
+            cautions: cautions.into_iter().flatten().collect(),
+        })
     }
 
     fn disconnect(&mut self) {

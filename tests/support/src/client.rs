@@ -54,7 +54,11 @@ impl Client {
     /// Returns once capture has delivered all that is committed: it has twice looked and found nothing.
     pub fn wait_for_capture(&self) {
         let sql = "SELECT TOP (1) session_id, empty_scan_count, tran_count FROM sys.dm_cdc_log_scan_sessions \
-                   WHERE session_id > 0 AND end_time IS NOT NULL ORDER BY session_id DESC";
+                   WHERE session_id > 0 AND scan_phase = N'Done' ORDER BY session_id DESC";
+        // A real server has no capture job without a table.
+        if self.execute("SELECT TOP (1) 1 FROM sys.tables WHERE is_tracked_by_cdc = 1").is_empty() {
+            return;
+        }
         let (mut last, mut scans) = (self.execute(sql), 0);
         wait_until("capture has caught up", || {
             let scan = self.execute(sql);

@@ -30,7 +30,7 @@ impl World {
     pub fn on(server: Server, kind: Kind, collation: &str) -> Self {
         let (database, folder) = (server.create_database("Shop", collation), tempfile::tempdir().unwrap());
         let source = Arc::new(server.connect(&database));
-        source.execute("EXEC sys.sp_cdc_enable_db");
+        set_up_cdc(&source, "EXEC sys.sp_cdc_enable_db");
         let (warehouse, target) = Warehouse::create(kind, &server, folder.path());
         let section = format!(
             "[source]\nconnection = '{}'\npassword_env = 'TEST_PASSWORD'\n",
@@ -89,10 +89,13 @@ impl World {
     #[track_caller]
     fn call_for(&self, name: &str, procedure: &str, arguments: &str) {
         let id = format!("OBJECT_ID(N'{}')", name.replace('\'', "''"));
-        self.sql(&format!(
-            "DECLARE @schema sysname = OBJECT_SCHEMA_NAME({id}), @table sysname = OBJECT_NAME({id}); \
+        set_up_cdc(
+            &self.source,
+            &format!(
+                "DECLARE @schema sysname = OBJECT_SCHEMA_NAME({id}), @table sysname = OBJECT_NAME({id}); \
              EXEC sys.{procedure} @source_schema = @schema, @source_name = @table, {arguments}"
-        ));
+            ),
+        );
     }
 
     pub fn stop_capture(&self) {
@@ -119,6 +122,8 @@ impl World {
         let (name, master) = (self.database.clone(), self.server.connect("master"));
         master.execute(&format!("BACKUP DATABASE [{name}] TO DISK = N'{name}.bak' WITH INIT"));
         between(self);
+        // The job could take the single user's place.
+        self.stop_capture();
         master.execute(&format!("ALTER DATABASE [{name}] SET SINGLE_USER WITH ROLLBACK IMMEDIATE"));
         master.execute(&format!("RESTORE DATABASE [{name}] FROM DISK = N'{name}.bak' WITH REPLACE, KEEP_CDC"));
         master.execute(&format!("ALTER DATABASE [{name}] SET MULTI_USER"));
@@ -233,4 +238,12 @@ impl World {
             Err(error) => panic!("{error}\nin: {sql}"),
         }
     }
+}
+
+/// On a real server these procedures deadlock with each other in msdb.
+#[track_caller]
+fn set_up_cdc(client: &Client, sql: &str) {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
+    client.execute(sql);
 }

@@ -1,6 +1,12 @@
 //! What to do next about one table: a pure function of its state and a survey of the source.
 
+mod blind_spots;
+mod start;
+
 use std::sync::Arc;
+
+use start::{capture, covering, load, new_replica, present};
+pub use start::{capture_has_not_run, fresh_replica};
 
 use super::{
     continuity::{Continuity, continuity},
@@ -10,15 +16,12 @@ use crate::{
     config::{Policy, TableRule},
     error::{Error, Result},
     model::{
-        Alert, AlertKind, Capture, Instance, Layout, Load, Lsn, Partition, Position, Progress, Replaces, Replica,
-        SourceTable, Survey, TableName, TableState, bracket,
+        Alert, AlertKind, Clock, Instance, Layout, Load, Lsn, Mode, Position, Replaces, Replica, SourceTable, Survey,
+        TableName, TableState,
     },
     source::{Reading, scripts},
     target::{Action, Inventory},
 };
-
-/// A table this small is copied again on the mere suspicion of a partition switch.
-const CHEAP_RELOAD_ROWS: u64 = 1_000_000;
 
 #[derive(Debug)]
 pub enum Step {
@@ -37,6 +40,20 @@ pub enum Step {
     /// The source is behind the warehouse.
     Wait,
     Hold(Alert),
+}
+
+impl Step {
+    fn load(&mut self) -> Option<&mut Load> {
+        if let Self::Change { replica, .. } = self { replica.load.as_mut() } else { None }
+    }
+
+    /// Notes in a load from when on the table that it replaces knows nothing of the past.
+    fn after_gap(mut self, old: Option<&Replica>) -> Self {
+        if let (Some(load), Some(old)) = (self.load(), old.filter(|old| old.layout.mode != Mode::Mirror)) {
+            load.gap_from.get_or_insert(old.clock.utc);
+        }
+        self
+    }
 }
 
 /// Work on the source that `manage_capture` allows.
@@ -107,12 +124,17 @@ impl<'a> Case<'a> {
             let cause = self.notice("its table in the warehouse is gone, so it is loaded again");
             return self.start_over(table, Some(replica), false, Some(cause));
         }
+        let target = self.rule.target(self.name);
+        if replica.layout.target.folded() != target.folded() {
+            let cause = self.notice(format!("it is loaded into {target}; {} stays as it is", replica.layout.target));
+            return self.start_over(table, Some(replica), false, Some(cause));
+        }
         // Where a restore cannot be ruled out, an instance made after it could cover the position by chance.
         let is_ours = |it: &Instance| (it.id, it.created) == (replica.capture.instance_id, replica.capture.created);
         let is_same = table.id == replica.capture.table_id && (!rescue || table.instances.iter().any(is_ours));
         match covering(table, replica.position.lsn).filter(|_| is_same) {
             Some(instance) if !rescue || !forced => self.go_on(table, instance, replica, forced),
-            _ if forced || !is_published => self.start_over(table, Some(replica), rescue, None),
+            _ if forced || !is_published => self.mend(table, replica, rescue, None),
             _ => self.gap(table, replica, rescue),
         }
     }
@@ -120,7 +142,7 @@ impl<'a> Case<'a> {
     fn table(&self, replica: Option<&Replica>) -> Result<&'a SourceTable> {
         let tables = &self.planner.survey.tables;
         match tables.get(self.name) {
-            Some(table) if !table.instances.is_empty() => Ok(table),
+            Some(table) if !table.instances.is_empty() => self.require_unveiled(table).map(|()| table),
             Some(table) if table.tracked => Err(Error::refused("the login may not read its changes").remedy(format!(
                 "GRANT SELECT ON {} to the login's user, and add the user to the capture instance's gating role, if any",
                 self.name.bracketed()
@@ -136,20 +158,40 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// A load or a repair from a veiled table would write masks, or delete rows that are only hidden.
+    fn require_unveiled(&self, table: &'a SourceTable) -> Result<()> {
+        if table.has_row_security && !self.rule.sees_all_rows {
+            return Err(Error::refused("row-level security may hide some of its rows from this login").remedy(
+                "exempt the login in the policy's predicate, and then set `sees_all_rows = true` for this table",
+            ));
+        }
+        match self.shaper(table).wanted()?.iter().find(|column| table.masked_columns.contains(&column.id)) {
+            Some(column) => Err(Error::refused(format!("this login gets the column {} masked", column.name))
+                .remedy("GRANT UNMASK to the login's user, or name the column in this table's `exclude`")),
+            None => Ok(()),
+        }
+    }
+
     fn shaper(&self, table: &'a SourceTable) -> Shaper<'a> {
         let Planner { policy, survey, .. } = self.planner;
-        Shaper {
-            name: self.name,
-            table,
-            rule: self.rule,
-            storage: policy.storage,
-            case_sensitive: survey.case_sensitive,
-        }
+        Shaper { name: self.name, table, rule: self.rule, storage: policy.storage, survey }
+    }
+
+    /// How to read the table into one that is `published`, or into a new one.
+    fn reading(&self, table: &'a SourceTable, instance: &Instance, published: Option<&Arc<Layout>>) -> Result<Reading> {
+        let reading = self.shaper(table).reading(instance, published.map(|layout| &**layout))?;
+        let change = match (published, &reading.layout) {
+            (Some(old), new) if old.mode != new.mode => format!("its mode changed from {} to {}", old.mode, new.mode),
+            (Some(old), new) if new.mode != Mode::Mirror && !new.keeps_key_of(old) => "its key changed".into(),
+            _ => return Ok(reading),
+        };
+        Err(Error::refused(format!("{change}, and the rows in the warehouse cannot be carried over"))
+            .remedy("rename the warehouse's table, or set `target_table`; the next run then loads a new one"))
     }
 
     /// No change since the position is missing from `instance`.
     fn go_on(&mut self, table: &'a SourceTable, instance: &Instance, replica: &Replica, forced: bool) -> Result<Step> {
-        let reading = self.shaper(table).reading(instance, replica.published().map(|layout| &**layout))?;
+        let reading = self.reading(table, instance, replica.published())?;
         let (remedies, mut reasons): (Vec<_>, Vec<_>) =
             differences(&replica.layout, &reading.layout).into_iter().unzip();
         let mut remedy = remedies.into_iter().max();
@@ -170,7 +212,9 @@ impl<'a> Case<'a> {
             let newer = table.instances.iter().skip_while(|other| other.id != instance.id).nth(1);
             return Ok(Step::Follow { reading, until: newer.and_then(|newer| newer.minimum).map(Lsn::previous) });
         }
-        let keeps_feeding = replica.feeds_table() && remedy < Some(Remedy::Rebuild);
+        // An audit or history table must get every change that can be read, whatever its other rows are waiting for.
+        let keeps_the_past = next.layout.mode != Mode::Mirror && next.layout.has_key_of(&replica.layout);
+        let keeps_feeding = replica.feeds_table() && (remedy < Some(Remedy::Rebuild) || keeps_the_past);
         let reshape = (keeps_feeding && next.layout != replica.layout).then(|| Action::Reshape(replica.layout.clone()));
         if remedy == Some(Remedy::Alter) && replica.load.is_none() && !forced {
             self.alerts.push(self.notice(reasons));
@@ -196,14 +240,17 @@ impl<'a> Case<'a> {
         let Some((instance, lsn)) = present(table, survey) else {
             return Ok(Step::AwaitCapture);
         };
-        let published = old.and_then(Replica::published).filter(|layout| inventory.has(&layout.target));
-        let layout = self.shaper(table).reading(instance, published.map(|layout| &**layout))?.layout;
+        let published = old.and_then(Replica::published).filter(|layout| {
+            inventory.has(&layout.target) && layout.target.folded() == self.rule.target(self.name).folded()
+        });
+        let layout = self.reading(table, instance, published)?.layout;
         if published.is_none() {
             self.require_free(&layout)?;
-            self.note_computed(table, &layout);
+            self.note_computed(table, &layout)?;
         }
         let replica = Replica {
             load: old.and_then(|old| old.load.clone()),
+            clock: Clock::start(survey.head, survey.now, old.map(|old| old.clock)),
             generation: old.map_or(0, |old| old.generation),
             changes_applied: old.map_or(0, |old| old.changes_applied),
             partitions: old
@@ -212,14 +259,27 @@ impl<'a> Case<'a> {
             ..new_replica(layout, table, instance, lsn, survey)
         };
         let replaces = published.cloned().map_or(Replaces::Nothing, Replaces::Stale);
-        Ok(load(replica, table, replaces, rescue, cause, None))
+        Ok(load(replica, table, replaces, rescue, cause, None).after_gap(old.filter(|_| published.is_some())))
     }
 
-    fn note_computed(&mut self, table: &SourceTable, layout: &Layout) {
-        for column in table.columns.iter().filter(|column| column.computed && layout.column(&column.name).is_none()) {
-            let message = format!("the computed column {} is left out, because CDC has only NULL for it", column.name);
-            self.alert(AlertKind::LeftOut, message, "compute it in a view in the warehouse");
+    /// Reloads a table that has missed changes. One that keeps the past first gets those that can still be read.
+    fn mend(&mut self, table: &'a SourceTable, old: &Replica, rescue: bool, cause: Option<Alert>) -> Result<Step> {
+        let survey = self.planner.survey;
+        let first = table.instances.iter().filter_map(|instance| instance.minimum).min().map(Lsn::previous);
+        let can_go_on = old.layout.mode != Mode::Mirror && old.feeds_table() && table.id == old.capture.table_id;
+        let resumed =
+            first.filter(|&lsn| can_go_on && lsn > old.position.lsn).and_then(|lsn| Some((lsn, covering(table, lsn)?)));
+        let Some((lsn, instance)) = resumed else { return self.start_over(table, Some(old), rescue, cause) };
+        let replica = Replica {
+            position: Position { lsn, anchor: None, identity: survey.identity.clone() },
+            clock: Clock::start(old.position.anchor, survey.now, Some(old.clock)),
+            ..old.clone()
+        };
+        let mut step = self.go_on(table, instance, &replica, true)?.after_gap(Some(old));
+        if let Some(load) = step.load() {
+            (load.rescue, load.cause) = (load.rescue || rescue, cause.or(load.cause.take()));
         }
+        Ok(step)
     }
 
     fn require_free(&self, layout: &Layout) -> Result<()> {
@@ -252,12 +312,7 @@ impl<'a> Case<'a> {
         if !self.planner.mends_gaps {
             return Ok(Step::Hold(alert(format!("run `wakeline reload {}`; {prevention}", self.name.as_argument()))));
         }
-        self.start_over(
-            table,
-            Some(replica),
-            rescue,
-            Some(alert(format!("the table is reloaded by this run; {prevention}"))),
-        )
+        self.mend(table, replica, rescue, Some(alert(format!("the table is reloaded by this run; {prevention}"))))
     }
 
     fn rewind(&self, replica: &Replica, evidence: &str) -> Alert {
@@ -280,60 +335,6 @@ impl<'a> Case<'a> {
         ))
     }
 
-    /// A switch and an index rebuild both replace partitions, but a rebuild keeps their number of rows.
-    fn was_switched(&mut self, before: &[Partition], table: &SourceTable) -> bool {
-        let rows_only_in = |these: &[Partition], those: &[Partition]| {
-            let is_shared = |partition: &&Partition| those.binary_search_by_key(&partition.id, |it| it.id).is_ok();
-            these.iter().filter(|it| !is_shared(it)).map(|partition| partition.rows).reduce(|a, b| a + b)
-        };
-        let (gone, come) = (rows_only_in(before, &table.partitions), rows_only_in(&table.partitions, before));
-        // Without both, a boundary was split or merged, which moves no row into or out of the table.
-        let (Some(gone), Some(come)) = (gone, come) else { return false };
-        if table.rows() <= CHEAP_RELOAD_ROWS || gone.abs_diff(come) * 10 > gone.max(come) {
-            return true;
-        }
-        self.alert(
-            AlertKind::SchemaChange,
-            "a partition was replaced by one of about the same size, as by an index rebuild",
-            format!("if it was switched, run `wakeline reconcile --repair --table {}`", self.name.as_argument()),
-        );
-        false
-    }
-
-    fn note_uncaptured(&mut self, table: &'a SourceTable, current: &Instance) -> Result<()> {
-        let (oldest, newest) = (&table.instances[0], &table.instances[table.instances.len() - 1]);
-        let manages = self.planner.policy.manage_capture;
-        if manages && oldest.id != current.id {
-            self.upkeep = Some(Upkeep::DropInstance(oldest.name.clone()));
-            return Ok(());
-        }
-        let wanted = self.shaper(table).wanted()?;
-        let missing: Vec<_> = wanted.iter().filter(|column| !newest.column_ids.contains(&column.id)).collect();
-        if missing.is_empty() {
-            return Ok(());
-        }
-        // Other readers of the changes may want the columns that this one leaves out.
-        let kept =
-            table.columns.iter().filter(|column| newest.column_ids.contains(&column.id) || wanted.contains(column));
-        let columns: Vec<_> = kept.map(|column| column.name.clone()).collect();
-        if manages && table.instances.len() == 1 {
-            self.upkeep = Some(Upkeep::AddInstance { like: newest.clone(), columns });
-            return Ok(());
-        }
-        let make_room =
-            if oldest.id == newest.id { String::new() } else { scripts::drop_instance(self.name, &oldest.name) + " " };
-        let names: Vec<_> = missing.iter().map(|column| bracket(&column.name)).collect();
-        self.alert(
-            AlertKind::UncapturedColumn,
-            format!("CDC does not capture {}, so the warehouse goes without", names.join(", ")),
-            format!(
-                "name it in this table's `exclude`, or set manage_capture = true, or have a DBA run: {make_room}{}",
-                scripts::add_instance(self.name, newest, &columns)
-            ),
-        );
-        Ok(())
-    }
-
     fn notice(&self, message: impl Into<String>) -> Alert {
         Alert::new(AlertKind::SchemaChange, self.name, message, "nothing to do")
     }
@@ -341,97 +342,4 @@ impl<'a> Case<'a> {
     fn alert(&mut self, kind: AlertKind, message: impl Into<String>, remedy: impl Into<String>) {
         self.alerts.push(Alert::new(kind, self.name, message, remedy));
     }
-}
-
-fn capture(table: &SourceTable, instance: &Instance) -> Capture {
-    Capture {
-        table_id: table.id,
-        instance: instance.name.clone(),
-        instance_id: instance.id,
-        created: instance.created,
-        column_ids: instance.column_ids.clone(),
-    }
-}
-
-/// The state of a table that has every change up to `lsn`, or up to the present.
-pub fn fresh_replica(
-    name: &TableName,
-    rule: &TableRule,
-    policy: &Policy,
-    survey: &Survey,
-    lsn: Option<Lsn>,
-) -> Result<Replica> {
-    let planner = Planner { survey, inventory: &Inventory::default(), policy, mends_gaps: false };
-    let case = Case { planner: &planner, name, rule, alerts: Vec::new(), upkeep: None };
-    let table = case.table(None)?;
-    let (_, present) = present(table, survey).ok_or_else(capture_has_not_run)?;
-    let lsn = lsn.unwrap_or(present);
-    let Some(instance) = covering(table, lsn).filter(|_| lsn <= present) else {
-        let first = table.instances.iter().filter_map(|instance| instance.minimum).min().unwrap_or_default();
-        return Err(Error::refused(format!(
-            "CDC cannot go on from {lsn}: it has this table's changes from {first} to {present}"
-        ))
-        .remedy("leave --lsn out, and the table is compared and mended instead"));
-    };
-    Ok(new_replica(case.shaper(table).reading(instance, None)?.layout, table, instance, lsn, survey))
-}
-
-pub fn capture_has_not_run() -> Error {
-    Error::refused("its capture instance has no first LSN yet, so capture has not run for it")
-        .remedy("start SQL Server Agent and the database's capture job")
-}
-
-/// The newest instance that has every change after `lsn`.
-fn covering(table: &SourceTable, lsn: Lsn) -> Option<&Instance> {
-    table.instances.iter().rfind(|instance| instance.minimum.is_some_and(|minimum| minimum <= lsn.next()))
-}
-
-/// The newest instance that can be read, and the position at which to begin with it. Right after CDC is enabled,
-/// an instance begins above all that has been captured.
-fn present<'a>(table: &'a SourceTable, survey: &Survey) -> Option<(&'a Instance, Lsn)> {
-    let (instance, minimum) = table.instances.iter().rev().find_map(|it| Some((it, it.minimum?)))?;
-    Some((instance, survey.head.map_or(Lsn::ZERO, |head| head.lsn).max(minimum.previous())))
-}
-
-fn new_replica(layout: Arc<Layout>, table: &SourceTable, instance: &Instance, lsn: Lsn, survey: &Survey) -> Replica {
-    Replica {
-        layout,
-        capture: capture(table, instance),
-        position: Position {
-            lsn,
-            anchor: survey.head.filter(|head| head.lsn <= lsn),
-            identity: survey.identity.clone(),
-        },
-        load: None,
-        unsettled: None,
-        generation: 0,
-        partitions: table.partitions.clone(),
-        changes_applied: 0,
-        read_millis: 0,
-    }
-}
-
-/// Begins a load at the replica's position. It takes over what an unfinished load still owed.
-fn load(
-    replica: Replica,
-    table: &SourceTable,
-    replaces: Replaces,
-    rescue: bool,
-    cause: Option<Alert>,
-    first: Option<Action>,
-) -> Step {
-    let (owed_rescue, owed_cause) = replica.load.clone().map_or((false, None), |load| (load.rescue, load.cause));
-    let is_gone = |old: &Partition| table.partitions.binary_search_by_key(&old.id, |it| it.id).is_err();
-    let awaits_switch = replica.partitions.iter().any(is_gone)
-        || replica.load.as_ref().is_some_and(|load| load.progress == Progress::AwaitingSwitch);
-    let load = Load {
-        rescue: (rescue || owed_rescue) && replaces != Replaces::Nothing,
-        cause: [owed_cause, cause].into_iter().flatten().max_by_key(|alert| alert.kind.needs_attention()),
-        replaces,
-        progress: if awaits_switch { Progress::AwaitingSwitch } else { Progress::After(None) },
-        rows: 0,
-    };
-    let (generation, partitions) = (replica.generation + 1, table.partitions.clone());
-    let replica = Replica { load: Some(load), unsettled: None, generation, partitions, ..replica };
-    Step::Change { replica: Box::new(replica), actions: first.into_iter().chain([Action::StartLoad]).collect() }
 }

@@ -1,0 +1,108 @@
+//! Folding a table's changes, which come in no order, to verdicts.
+//!
+//! The changes cannot be sorted into their true order: `SET id = id + 1` on rows 1 and 2, and two updates that take
+//! one row from 1 through 2 to 3, both give delete 1, insert 2, delete 2, insert 3. So they are counted. Within one
+//! source transaction a key's inserts and deletes alternate, whatever their order, so their sum says whether the
+//! transaction made the row, removed it, or left it existing as it did before. The values are those of the latest new
+//! image, which needs only that a later statement has higher sequence values.
+//!
+//! Only keys are held in memory. One pass over the changes picks the rows that matter, and a second copies them out.
+//! If the keys do not fit either, the changes are split by a hash of the key and each part is folded alone.
+
+mod count;
+mod decide;
+
+use arrow::{array::BooleanArray, compute::filter_record_batch};
+
+use self::{count::Counts, decide::Choice};
+use crate::{
+    error::Result,
+    model::{
+        Layout, Timeline,
+        canonical::Encoder,
+        change::{self, Changes},
+    },
+    spool::Spool,
+    target::Verdicts,
+};
+
+/// What the keys of one fold may take.
+pub const MEMORY: usize = 12 << 20;
+const MOST_PARTS: usize = 64;
+
+/// Folds for the layout's mode, which needs a `timeline` unless it is mirror. With `old_images`, an update counts as
+/// the delete of its old image and the insert of its new one.
+pub fn fold(
+    changes: &mut Spool,
+    layout: &Layout,
+    old_images: bool,
+    timeline: Option<&Timeline>,
+    memory: usize,
+) -> Result<Verdicts> {
+    let verdicts = Verdicts::new(layout);
+    let mut folder = Folder { layout, key_fields: layout.key_fields(), old_images, timeline, memory, verdicts };
+    folder.fold(changes, 0)?;
+    Ok(folder.verdicts)
+}
+
+struct Folder<'a> {
+    layout: &'a Layout,
+    key_fields: Vec<usize>,
+    old_images: bool,
+    timeline: Option<&'a Timeline>,
+    memory: usize,
+    verdicts: Verdicts,
+}
+
+impl Folder<'_> {
+    fn fold(&mut self, changes: &mut Spool, depth: u64) -> Result<()> {
+        match self.count(changes)? {
+            Ok(counts) => self.copy_out(changes, &decide::choices(counts, self.layout.mode, self.timeline)?),
+            Err(rows_that_fit) => {
+                let parts = (changes.rows() * 3 / 2).div_ceil(rows_that_fit).clamp(2, MOST_PARTS);
+                changes
+                    .split(&self.key_fields, parts, depth)?
+                    .into_iter()
+                    .try_for_each(|mut part| self.fold(&mut part, depth + 1))
+            }
+        }
+    }
+
+    /// The counts, or how many rows it took to fill the memory.
+    fn count(&self, changes: &mut Spool) -> Result<Result<Counts, usize>> {
+        let mut counts = Counts::default();
+        let (mut place, mut key) = (0, Vec::new());
+        let total = changes.rows();
+        for batch in changes.read()? {
+            let batch = batch?;
+            let (keys, changes) = (Encoder::new(&batch, self.key_fields.iter().copied()), Changes::of(&batch));
+            for row in 0..batch.num_rows() {
+                counts.add(keys.encode(row, &mut key), changes.get(row)?, place + row, self.old_images);
+            }
+            change::require_keys(&batch, self.layout)?;
+            place += batch.num_rows();
+            // One key cannot be split, and its size is bounded by the transactions in a frame.
+            if counts.memory() > self.memory && counts.keys() > 1 && place < total {
+                return Ok(Err(place));
+            }
+        }
+        Ok(Ok(counts))
+    }
+
+    /// `choices` are in order of place.
+    fn copy_out(&mut self, changes: &mut Spool, mut choices: &[Choice]) -> Result<()> {
+        let mut start = 0;
+        for batch in changes.read()? {
+            let batch = batch?;
+            let end = start + batch.num_rows();
+            let here;
+            (here, choices) = choices.split_at(choices.partition_point(|choice| choice.place < end));
+            let mut keep = vec![false; batch.num_rows()];
+            here.iter().for_each(|choice| keep[choice.place - start] = true);
+            let kept = filter_record_batch(&batch, &BooleanArray::from(keep))?;
+            self.verdicts.push(&kept, here.iter().map(|choice| choice.ruling))?;
+            start = end;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! Where a table begins: its instance, its first position, and its load.
+
+use std::sync::Arc;
+
+use super::{Case, Planner, Step};
+use crate::{
+    config::{Policy, TableRule},
+    error::{Error, Result},
+    model::{
+        Alert, Capture, Clock, Instance, Layout, Load, Lsn, Mode, Partition, Position, Progress, Replaces, Replica,
+        SourceTable, Survey, TableName,
+    },
+    target::{Action, Inventory},
+};
+
+pub(super) fn capture(table: &SourceTable, instance: &Instance) -> Capture {
+    Capture {
+        table_id: table.id,
+        instance: instance.name.clone(),
+        instance_id: instance.id,
+        created: instance.created,
+        column_ids: instance.column_ids.clone(),
+    }
+}
+
+/// The state of a table that has every change up to `lsn`, or up to the present.
+pub fn fresh_replica(
+    name: &TableName,
+    rule: &TableRule,
+    policy: &Policy,
+    survey: &Survey,
+    lsn: Option<Lsn>,
+) -> Result<Replica> {
+    let planner = Planner { survey, inventory: &Inventory::default(), policy, mends_gaps: false };
+    let case = Case { planner: &planner, name, rule, alerts: Vec::new(), upkeep: None };
+    let table = case.table(None)?;
+    let (_, present) = present(table, survey).ok_or_else(capture_has_not_run)?;
+    if rule.mode != Mode::Mirror {
+        return Err(Error::refused("only a mirror table can be adopted")
+            .remedy("let `wakeline sync` load it under another name"));
+    }
+    let lsn = lsn.unwrap_or(present);
+    let Some(instance) = covering(table, lsn).filter(|_| lsn <= present) else {
+        let first = table.instances.iter().filter_map(|instance| instance.minimum).min().unwrap_or_default();
+        return Err(Error::refused(format!(
+            "CDC cannot go on from {lsn}: it has this table's changes from {first} to {present}"
+        ))
+        .remedy("leave --lsn out, and the table is compared and mended instead"));
+    };
+    Ok(new_replica(case.shaper(table).reading(instance, None)?.layout, table, instance, lsn, survey))
+}
+
+pub fn capture_has_not_run() -> Error {
+    Error::refused("its capture instance has no first LSN yet, so capture has not run for it")
+        .remedy("start SQL Server Agent and the database's capture job")
+}
+
+/// The newest instance that has every change after `lsn`.
+pub(super) fn covering(table: &SourceTable, lsn: Lsn) -> Option<&Instance> {
+    table.instances.iter().rfind(|instance| instance.minimum.is_some_and(|minimum| minimum <= lsn.next()))
+}
+
+/// The newest instance that can be read, and the position at which to begin with it. Right after CDC is enabled,
+/// an instance begins above all that has been captured.
+pub(super) fn present<'a>(table: &'a SourceTable, survey: &Survey) -> Option<(&'a Instance, Lsn)> {
+    let (instance, minimum) = table.instances.iter().rev().find_map(|it| Some((it, it.minimum?)))?;
+    Some((instance, survey.head.map_or(Lsn::ZERO, |head| head.lsn).max(minimum.previous())))
+}
+
+pub(super) fn new_replica(
+    layout: Arc<Layout>,
+    table: &SourceTable,
+    instance: &Instance,
+    lsn: Lsn,
+    survey: &Survey,
+) -> Replica {
+    Replica {
+        layout,
+        capture: capture(table, instance),
+        position: Position {
+            lsn,
+            anchor: survey.head.filter(|head| head.lsn <= lsn),
+            identity: survey.identity.clone(),
+        },
+        clock: Clock::start(survey.head.filter(|head| head.lsn <= lsn), survey.now, None),
+        load: None,
+        unsettled: None,
+        generation: 0,
+        partitions: table.partitions.clone(),
+        changes_applied: 0,
+        read_millis: 0,
+    }
+}
+
+/// Begins a load at the replica's position. It takes over what an unfinished load still owed.
+pub(super) fn load(
+    replica: Replica,
+    table: &SourceTable,
+    replaces: Replaces,
+    rescue: bool,
+    cause: Option<Alert>,
+    first: Option<Action>,
+) -> Step {
+    let (owed_rescue, owed_cause) = replica.load.clone().map_or((false, None), |load| (load.rescue, load.cause));
+    let is_gone = |old: &Partition| table.partitions.binary_search_by_key(&old.id, |it| it.id).is_err();
+    let awaits_switch = replica.partitions.iter().any(is_gone)
+        || replica.load.as_ref().is_some_and(|load| load.progress == Progress::AwaitingSwitch);
+    let load = Load {
+        rescue: (rescue || owed_rescue) && replaces != Replaces::Nothing,
+        cause: [owed_cause, cause].into_iter().flatten().max_by_key(|alert| alert.kind.needs_attention()),
+        gap_from: replica.load.as_ref().and_then(|load| load.gap_from).filter(|_| replaces != Replaces::Nothing),
+        replaces,
+        progress: if awaits_switch { Progress::AwaitingSwitch } else { Progress::After(None) },
+        rows: 0,
+    };
+    let (generation, partitions) = (replica.generation + 1, table.partitions.clone());
+    let replica = Replica { load: Some(load), unsettled: None, generation, partitions, ..replica };
+    Step::Change { replica: Box::new(replica), actions: first.into_iter().chain([Action::StartLoad]).collect() }
+}

@@ -1,0 +1,252 @@
+//! The picture that `status`, the metrics and the alerts on health are all drawn from.
+
+use chrono::{DateTime, TimeDelta, Utc};
+use serde::Serialize;
+
+use super::{
+    journal::{Journal, Run, Sample, TableFacts},
+    ledger::OpenAlert,
+};
+use crate::{
+    config::{Alerting, Config},
+    model::{Alert, AlertKind, Check, Health, render},
+};
+
+/// SQL Server's default.
+const USUAL_RETENTION: TimeDelta = TimeDelta::days(3);
+/// Twelve of capture's default polls.
+const RECENT: TimeDelta = TimeDelta::minutes(1);
+
+#[derive(Serialize)]
+pub struct Status {
+    pub name: String,
+    pub at: DateTime<Utc>,
+    /// The last that is known; see its `seen`.
+    pub source: Option<Health>,
+    pub source_error: Option<String>,
+    pub warehouse_error: Option<String>,
+    pub tables_seen: Option<DateTime<Utc>>,
+    pub retention_seconds: i64,
+    pub retention_is_assumed: bool,
+    pub tables: Vec<TableStatus>,
+    pub alerts: Vec<OpenAlert>,
+    pub runs: Vec<Run>,
+    #[serde(skip)]
+    pub samples: Vec<Sample>,
+    #[serde(skip)]
+    pub free_log_bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub struct TableStatus {
+    pub table: String,
+    #[serde(flatten)]
+    pub facts: TableFacts,
+    pub lag_seconds: Option<i64>,
+    /// Until cleanup may remove changes that have not been read, if no sync runs meanwhile.
+    pub seconds_until_gap: Option<i64>,
+    pub last_reconcile: Option<Check>,
+}
+
+impl Status {
+    pub fn of(journal: &Journal, config: &Config, at: DateTime<Utc>) -> Self {
+        let health = journal.health.as_ref();
+        let configured = config.alerting.retention.and_then(|retention| TimeDelta::from_std(retention).ok());
+        let known = health.and_then(|health| health.retention_minutes).map(TimeDelta::minutes).or(configured);
+        let retention = known.unwrap_or(USUAL_RETENTION);
+        let table = |facts: &TableFacts| {
+            let followed = health.filter(|_| facts.state != "dormant");
+            let age = followed
+                .zip(facts.commit_time)
+                .map(|(health, time)| (health.clock_at(at) - time).max(TimeDelta::zero()));
+            let is_current = followed.is_some_and(|health| facts.lsn >= health.head && is_idle(health, at));
+            TableStatus {
+                table: facts.name.to_string(),
+                lag_seconds: age.map(|age| if is_current { 0 } else { age.num_seconds() }),
+                seconds_until_gap: age.map(|age| (retention - age).num_seconds().max(0)),
+                last_reconcile: journal.checks.iter().find(|check| check.name == facts.name).cloned(),
+                facts: facts.clone(),
+            }
+        };
+        Self {
+            name: config.source.name.clone(),
+            at,
+            source: journal.health.clone(),
+            source_error: None,
+            warehouse_error: None,
+            tables_seen: journal.tables_seen,
+            retention_seconds: retention.num_seconds(),
+            retention_is_assumed: known.is_none(),
+            tables: journal.tables.iter().map(table).collect(),
+            alerts: journal.ledger.open.clone(),
+            runs: journal.runs.clone(),
+            samples: journal.samples.clone(),
+            free_log_bytes: journal.free_log_bytes,
+        }
+    }
+
+    /// A held table has an alert of its own.
+    fn following(&self) -> impl Iterator<Item = &TableStatus> {
+        self.tables.iter().filter(|table| table.facts.hold.is_none())
+    }
+
+    pub fn worst_lag(&self) -> Option<(&TableStatus, i64)> {
+        self.following().filter_map(|table| Some((table, table.lag_seconds?))).max_by_key(|&(_, lag)| lag)
+    }
+
+    /// What the source's health and the tables' positions give cause for.
+    pub fn conditions(&self, settings: &Alerting) -> Vec<Alert> {
+        let Some(health) = &self.source else { return Vec::new() };
+        let lag = self.worst_lag().filter(|&(_, lag)| lag.cast_unsigned() > settings.max_lag.as_secs()).map(
+            |(table, lag)| {
+                Alert::general(
+                    AlertKind::Lag,
+                    format!(
+                        "the warehouse is {} behind the source, at worst in {}",
+                        render::duration(lag),
+                        table.table
+                    ),
+                    "see `wakeline status` for failed runs, a run that holds the lock, or capture that lags",
+                )
+            },
+        );
+        [stall(health, settings), self.gap_approaching(), self.log_growing(health), lag].into_iter().flatten().collect()
+    }
+
+    /// A table that has its gap or rewind already has nothing more to lose.
+    fn gap_approaching(&self) -> Option<Alert> {
+        let is_past_it = |table: &TableStatus| {
+            let is_lost =
+                |it: &Alert| matches!(it.kind, AlertKind::Gap | AlertKind::Rewind) && it.is_about(&table.facts.name);
+            self.alerts.iter().any(|open| is_lost(&open.alert))
+        };
+        let left = self
+            .tables
+            .iter()
+            .filter(|table| !is_past_it(table))
+            .filter_map(|it| Some((it.seconds_until_gap?, &it.table)));
+        let at_risk: Vec<_> = left.filter(|&(left, _)| left * 3 <= self.retention_seconds).collect();
+        let (left, table) = at_risk.iter().min()?;
+        let others = if at_risk.len() > 1 { format!(" and {} more", at_risk.len() - 1) } else { String::new() };
+        Some(Alert::general(
+            AlertKind::GapApproaching,
+            format!("in {}, cleanup may remove unread changes of {table}{others}", render::duration(*left)),
+            "get sync running for those tables, or gain time: EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 20160;",
+        ))
+    }
+
+    fn log_growing(&self, health: &Health) -> Option<Alert> {
+        let (before, now) =
+            self.free_log_bytes.zip(health.log_bytes).filter(|(before, now)| health.log_pinned && now > before)?;
+        let (before, now) = (render::bytes(before), render::bytes(now));
+        Some(Alert::general(
+            AlertKind::LogGrowing,
+            format!(
+                "the source's transaction log has grown from {before} to {now}, and cannot be reused until capture has read it"
+            ),
+            "get the capture job running, or let it take more at a time with sys.sp_cdc_change_job, before the disk fills",
+        ))
+    }
+}
+
+/// Capture has nothing to deliver, so a table at its head is not behind, however old the last commit is.
+fn is_idle(health: &Health, at: DateTime<Utc>) -> bool {
+    let is_alive = |limit| health.silence().is_some_and(|silence| silence < limit);
+    at - health.seen < RECENT
+        && match health.scan_is_empty {
+            Some(is_empty) => is_empty && is_alive(RECENT),
+            None => is_alive(RECENT * 6),
+        }
+}
+
+/// An idle database is not stalled: capture still scans it, and still records a commit every five minutes.
+pub fn stall(health: &Health, settings: &Alerting) -> Option<Alert> {
+    let silence = health.silence();
+    let is_silent_for = |limit| silence.is_none_or(|silence| silence.to_std().unwrap_or_default() > limit);
+    let start_job =
+        "run EXEC sys.sp_cdc_start_job @job_type = N'capture'; and see that job's history in SQL Server Agent";
+    let (message, remedy) = match (&health.capture_error, silence) {
+        // There is no capture job without a table, and a new one takes a moment to start.
+        (_, None) if health.last_table_change.is_none_or(|at| health.now - at < RECENT) => return None,
+        (Some(error), _) => (format!("capture fails: {error}"), "see sys.dm_cdc_errors, and remove the cause"),
+        _ if health.agent_running == Some(false)
+            && is_silent_for(RECENT.to_std().ok()?.min(settings.stalled_after)) =>
+        {
+            ("SQL Server Agent is not running, so nothing is captured".into(), "start the SQL Server Agent service")
+        }
+        (_, None) => ("capture has never run in this database".into(), start_job),
+        (_, Some(silence)) if is_silent_for(settings.stalled_after) => {
+            (format!("capture has shown no sign of life for {}", render::duration(silence.num_seconds())), start_job)
+        }
+        _ => return None,
+    };
+    Some(Alert::general(AlertKind::CaptureStalled, message, remedy))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use chrono::NaiveDateTime;
+
+    use super::*;
+    use crate::model::{Lsn, TableName};
+
+    /// The kinds of alert, with a table whose last commit and a capture whose last sign of life are so many minutes old.
+    fn kinds(commit_age: i64, health: impl FnOnce(&mut Health)) -> Vec<AlertKind> {
+        let config = Config::parse("[source]\nconnection = 'Server=a;Database=b;Uid=c;Pwd=d'", Path::new("x")).unwrap();
+        let now = NaiveDateTime::default();
+        let mut known =
+            Health { now, cdc_enabled: true, head: Some(Lsn::new(9)), head_time: Some(now), ..Health::default() };
+        health(&mut known);
+        let facts = TableFacts {
+            name: TableName::new("dbo", "T"),
+            state: "live".into(),
+            lsn: Some(Lsn::new(5)),
+            commit_time: Some(now - TimeDelta::minutes(commit_age)),
+            changes_applied: 0,
+            rows_loaded: None,
+            hold: None,
+        };
+        let journal =
+            Journal { tables: vec![facts], health: Some(known), free_log_bytes: Some(100), ..Journal::default() };
+        Status::of(&journal, &config, DateTime::default())
+            .conditions(&config.alerting)
+            .iter()
+            .map(|it| it.kind)
+            .collect()
+    }
+
+    fn silent_for(minutes: i64) -> impl Fn(&mut Health) {
+        move |health| health.head_time = Some(health.now - TimeDelta::minutes(minutes))
+    }
+
+    #[test]
+    fn lag_comes_first_and_then_the_gap() {
+        assert_eq!(kinds(59, |_| {}), []);
+        assert_eq!(kinds(61, |_| {}), [AlertKind::Lag]);
+        assert_eq!(kinds(49 * 60, |_| {}), [AlertKind::GapApproaching, AlertKind::Lag]);
+        assert_eq!(kinds(49 * 60, |health| health.retention_minutes = Some(7 * 24 * 60)), [AlertKind::Lag]);
+    }
+
+    #[test]
+    fn an_idle_database_is_not_stalled_but_one_without_agent_is() {
+        assert_eq!(kinds(5, silent_for(5)), []);
+        assert_eq!(kinds(11, silent_for(11)), [AlertKind::CaptureStalled]);
+        let without_agent = |health: &mut Health| {
+            silent_for(2)(health);
+            health.agent_running = Some(false);
+        };
+        assert_eq!(kinds(2, without_agent), [AlertKind::CaptureStalled]);
+    }
+
+    #[test]
+    fn a_log_that_grows_matters_only_while_capture_holds_it() {
+        assert_eq!(kinds(0, |health| health.log_bytes = Some(200)), []);
+        assert_eq!(kinds(0, |health| (health.log_bytes, health.log_pinned) = (Some(100), true)), []);
+        assert_eq!(
+            kinds(0, |health| (health.log_bytes, health.log_pinned) = (Some(200), true)),
+            [AlertKind::LogGrowing]
+        );
+    }
+}
