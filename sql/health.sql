@@ -55,3 +55,12 @@ SELECT GETDATE() AS now, CONVERT(nvarchar(128), SERVERPROPERTY('ProductVersion')
        @scan_errors AS scan_errors, @error AS capture_error, @latency AS latency_seconds, @text_limit AS text_limit,
        (SELECT SUM(CONVERT(bigint, size)) * 8192 FROM sys.database_files WHERE type = 1) AS log_bytes,
        CONVERT(bit, CASE WHEN @log_wait = N'REPLICATION' THEN 1 ELSE 0 END) AS log_pinned;
+
+-- There are no jobs before the first table is enabled, or on a secondary.
+IF @cdc_enabled = 1 AND (IS_MEMBER(N'db_owner') = 1 OR IS_SRVROLEMEMBER(N'sysadmin') = 1)
+BEGIN TRY
+    EXEC sys.sp_cdc_help_jobs;
+END TRY
+BEGIN CATCH
+    SET @error = NULL;
+END CATCH;

@@ -23,7 +23,7 @@ pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>
 pub type Sink<'a> = &'a mut (dyn FnMut(RecordBatch) -> Result<()> + Send);
 
 /// What one spool keeps in memory by default.
-pub const MEMORY: usize = 8 << 20;
+pub const MEMORY: usize = 2 << 20;
 
 /// The bytes of a batch's own values. Arrays read from a file share one allocation, which each would count in full.
 pub fn size(batch: &RecordBatch) -> usize {

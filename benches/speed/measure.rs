@@ -39,7 +39,8 @@ pub fn measure(mut command: Command) -> Cost {
     Cost { wall, cpu: (usage.rusage.utime + usage.rusage.stime).as_secs_f64(), megabytes: bytes as f64 / 1e6 }
 }
 
-pub fn median(costs: Vec<Cost>) -> Cost {
+pub fn median(costs: impl Iterator<Item = Cost>) -> Cost {
+    let costs: Vec<_> = costs.collect();
     let middle = |figure: fn(&Cost) -> f64| {
         let mut figures: Vec<_> = costs.iter().map(figure).collect();
         figures.sort_by(f64::total_cmp);

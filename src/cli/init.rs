@@ -68,7 +68,9 @@ fn ask(question: &str, default: &str) -> Result<String> {
 
 pub async fn init(path: &Path, mut arguments: InitArguments, console: &Console) -> Result<Ending> {
     let existing = match (path.exists() && !arguments.force, &arguments.connection) {
-        (true, None) if arguments.tables.is_empty() && arguments.exclusions.is_empty() => Some(Config::load(path)?),
+        (true, None) if arguments.tables.is_empty() && arguments.exclusions.is_empty() => {
+            Some(Config::load(path)?.with_secrets()?)
+        }
         (true, _) => {
             return Err(Error::usage(format!("{} exists", path.display()))
                 .remedy("add --force to replace it, or give no connection or tables to write the scripts for it"));

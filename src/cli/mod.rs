@@ -108,11 +108,11 @@ fn finished_run(command: &str, started: DateTime<Utc>, rows: u64, result: Result
 }
 
 async fn run(arguments: Arguments, console: &Console) -> Result<Ending> {
-    let config = || Config::load(&arguments.config);
+    let config = || Config::load(&arguments.config)?.with_secrets();
     match arguments.command {
         Command::Init(init) => init::init(&arguments.config, init, console).await,
         Command::Check => check::check(&config()?, console).await,
-        Command::Status(arguments) => status::status(&config()?, arguments, console).await,
+        Command::Status(status) => status::status(&Config::load(&arguments.config)?, status, console).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "wakeline", &mut script);
@@ -120,7 +120,7 @@ async fn run(arguments: Arguments, console: &Console) -> Result<Ending> {
             console.result(&script, || script.to_string());
             Ok(Ending::Done)
         }
-        Command::Sync(arguments) => sync::sync(&config()?, arguments, console).await,
+        Command::Sync(sync) => sync::sync(&Config::load(&arguments.config)?, sync, console).await,
         Command::Reconcile(arguments) => reconcile::reconcile(&config()?, arguments, console).await,
         Command::Adopt(arguments) => adopt::adopt(&config()?, arguments, console).await,
         Command::Reload(arguments) => sync::reload(&config()?, arguments, console).await,

@@ -35,7 +35,10 @@ pub async fn status(config: &Config, arguments: StatusArguments, console: &Conso
         target.disconnect();
         Ok((states, checks))
     };
-    let (health, stored) = tokio::join!(source.health(), timeout(patience, stored));
+    let (health, stored) = match &config.missing_secret {
+        Some(error) => (Err(error.clone()), Ok(Err(error.clone()))),
+        None => tokio::join!(source.health(), timeout(patience, stored)),
+    };
     let source_error = health.map(|health| journal.set_health(health)).err();
     let warehouse_error =
         stored.unwrap_or(Err(Error::passing("it is busy, or slow to answer"))).map(|(states, checks)| {
@@ -43,9 +46,12 @@ pub async fn status(config: &Config, arguments: StatusArguments, console: &Conso
             (journal.checks, journal.tables_seen) = (checks, Some(Utc::now()));
             // What the warehouse knows counts also on a machine where nothing has run.
             let holds = states.values().filter(|state| !state.dormant).filter_map(|state| state.hold.clone());
-            let followed =
-                journal.checks.iter().filter(|check| states.get(&check.name).is_some_and(|state| !state.dormant));
-            let drift = followed.filter_map(|check| check.alert()).filter(|alert| alert.kind != AlertKind::Repaired);
+            journal.drop_outdated_checks(&config.alerting);
+            let drift = journal
+                .checks
+                .iter()
+                .filter_map(|check| check.alert())
+                .filter(|alert| alert.kind != AlertKind::Repaired);
             holds.chain(drift).for_each(|alert| journal.ledger.raise(&alert, &config.alerting, Utc::now()));
         });
     let conditions = Status::of(&journal, config, Utc::now()).conditions(&config.alerting);

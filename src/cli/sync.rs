@@ -52,6 +52,13 @@ pub struct ReloadArguments {
 }
 
 pub async fn sync(config: &Config, arguments: SyncArguments, console: &Console) -> Result<Ending> {
+    if let Some(error) = &config.missing_secret {
+        if !arguments.dry_run {
+            let run = finished_run("sync", Utc::now(), 0, Err(error));
+            Monitor::new(config, console).conclude_pass(run, Vec::new(), None, 0, false).await;
+        }
+        return Err(error.clone());
+    }
     if arguments.dry_run {
         let intents = engine::dry_run(&*open_source(config), &mut *target::open(config), &config.policy).await?;
         console.result(&serde_json::json!({ "tables": intents }), || report::sync::intents(&intents));
@@ -114,13 +121,15 @@ impl<'a> Runner<'a> {
         let mut result = self.monitor.during(pass.run()).await;
         let Pass { mut outcome, faults, .. } = pass;
         self.faults = faults;
+        let stays = self.command == "follow";
         if result.is_ok() {
-            result = self.target.unlock().await;
+            result = if stays { self.target.unlock().await } else { self.target.rest().await };
         }
-        match &result {
-            Err(error) if error.kind == Kind::Usage => return result.map(|()| outcome),
-            Err(_) => self.target.disconnect(),
-            Ok(()) => {}
+        if result.is_err() || !stays {
+            self.target.disconnect();
+        }
+        if result.as_ref().is_err_and(|error| error.kind == Kind::Usage) {
+            return result.map(|()| outcome);
         }
         // A source that cannot be reached has been reported by the pass.
         let health = if is_slow_beat { self.source.health().await.ok() } else { None };

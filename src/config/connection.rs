@@ -109,6 +109,16 @@ impl ServerSettings {
         Ok(settings)
     }
 
+    /// A pasted string names the tool that it was copied from, and a DBA looks for ours.
+    pub fn application_name(&self) -> String {
+        self.application.as_ref().map_or("wakeline".into(), |name| format!("wakeline ({name})"))
+    }
+
+    /// Microsoft's drivers do not check it under `Encrypt=False` either.
+    pub fn skips_certificate_check(&self) -> bool {
+        self.trust_certificate || self.encryption == Encryption::LoginOnly
+    }
+
     /// A valid string without its password, and with another login if one is given.
     pub fn rewritten(text: &str, login: Option<&str>) -> String {
         let is_kept = |pair: &Pair<'_>| {

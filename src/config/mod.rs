@@ -30,6 +30,8 @@ pub struct Config {
     pub target: TargetConfig,
     pub policy: Policy,
     pub alerting: Alerting,
+    /// A password or token that could not be had. No server can be asked, but people can still be told.
+    pub missing_secret: Option<Error>,
 }
 
 #[derive(Clone, Debug)]
@@ -80,6 +82,11 @@ impl Config {
         Self::parse(&text, path).map_err(|error| error.during(path.display()))
     }
 
+    /// For the commands that can do nothing without the servers.
+    pub fn with_secrets(self) -> Result<Self> {
+        self.missing_secret.clone().map_or(Ok(self), Err)
+    }
+
     /// Paths in the text count from the folder of `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
         let file = file::parse(text)?;
@@ -102,16 +109,32 @@ impl Config {
             frame_transactions: (file.source.frame_transactions)
                 .map_or(defaults.frame_transactions, |n| n.get().into()),
         };
-        let source = source_config(file.source, folder).map_err(|error| error.during("[source]"))?;
-        let target = target_config(target, folder).map_err(|error| error.during("[target]"))?;
+        let mut logins = Logins { folder, missing: None };
+        let source = source_config(file.source, &mut logins).map_err(|error| error.during("[source]"))?;
+        let target = target_config(target, &mut logins).map_err(|error| error.during("[target]"))?;
         let alerting = file.alerts.checked(path, folder).map_err(|error| error.during("[alerts]"))?;
-        Ok(Self { path: path.to_owned(), source, target, policy, alerting })
+        Ok(Self { path: path.to_owned(), source, target, policy, alerting, missing_secret: logins.missing })
     }
 }
 
-fn source_config(section: SourceSection, folder: &Path) -> Result<SourceConfig> {
-    let password = secret("password", section.password_env, section.password_file, folder)?;
-    let token = secret("token", section.token_env, section.token_file, folder)?;
+struct Logins<'a> {
+    folder: &'a Path,
+    missing: Option<Error>,
+}
+
+impl Logins<'_> {
+    fn secret(&mut self, what: &str, variable: Option<String>, file: Option<PathBuf>) -> Option<Secret> {
+        secret(what, variable, file, self.folder).unwrap_or_else(|error| {
+            self.missing.get_or_insert(error);
+            Some(Secret::default())
+        })
+    }
+}
+
+fn source_config(section: SourceSection, logins: &mut Logins<'_>) -> Result<SourceConfig> {
+    let folder = logins.folder;
+    let password = logins.secret("password", section.password_env, section.password_file);
+    let token = logins.secret("token", section.token_env, section.token_file);
     let server = server_settings(&section.connection, password, token, folder)?;
     let name = section.name.unwrap_or_else(|| server.database.to_lowercase());
     if !(1..=128).contains(&name.encode_utf16().count()) {
@@ -120,10 +143,11 @@ fn source_config(section: SourceSection, folder: &Path) -> Result<SourceConfig> 
     Ok(SourceConfig { name, server })
 }
 
-fn target_config(section: TargetSection, folder: &Path) -> Result<TargetConfig> {
+fn target_config(section: TargetSection, logins: &mut Logins<'_>) -> Result<TargetConfig> {
+    let folder = logins.folder;
     section.refuse_keys_of_other_kinds()?;
-    let password = secret("password", section.password_env, section.password_file, folder)?;
-    let token = secret("token", section.token_env, section.token_file, folder)?;
+    let password = logins.secret("password", section.password_env, section.password_file);
+    let token = logins.secret("token", section.token_env, section.token_file);
     let connection = section.connection.ok_or(Error::usage("`connection` is missing"));
     Ok(match section.kind {
         TargetKind::DuckDb => {

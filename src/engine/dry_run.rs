@@ -1,15 +1,21 @@
 //! What a pass would do, found without a lock and without writing anything.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::Serialize;
 
-use super::{plan::Step, selection};
+use super::{
+    plan::{Plan, Step},
+    selection,
+};
 use crate::{
     config::Policy,
-    error::Result,
-    model::{Alert, Progress, render},
-    source::Source,
+    error::{Kind, Result},
+    model::{Alert, Layout, Origin, Progress, TableName, render},
+    source::{Range, Reading, Source},
     target::{Action, Target},
 };
 
@@ -22,12 +28,40 @@ pub struct Intent {
     pub alerts: Vec<Alert>,
 }
 
+/// Has the source compile a layout's filter and expressions, without reading a row.
+async fn try_expressions(source: &dyn Source, name: &TableName, layout: &Layout) -> Result<()> {
+    if layout.filter.is_none() && layout.columns.iter().all(|column| matches!(column.origin, Origin::Column(_))) {
+        return Ok(());
+    }
+    let filter = Some(format!("1 = 0 AND ({})", layout.filter.as_deref().unwrap_or("1 = 1")));
+    let layout = Arc::new(Layout { filter, ..layout.clone() });
+    let reading = Reading { table: name.clone(), layout, instance: String::new(), index: None, old_images: false };
+    let tried = source.rows(&reading, &Range::default(), &mut |_| Ok(())).await;
+    tried.map(drop).map_err(|error| match error.kind {
+        Kind::Refused => error.during("its `where` or a derived column").remedy("correct it in the config"),
+        _ => error,
+    })
+}
+
+/// Holds the tables whose next layout the source refuses.
+pub async fn vet(source: &dyn Source, plans: &mut BTreeMap<TableName, Plan>) -> Result<()> {
+    for (name, plan) in plans {
+        let Step::Change { replica, .. } = &plan.step else { continue };
+        match try_expressions(source, name, &replica.layout).await {
+            Err(error) if error.kind == Kind::Refused => plan.step = Step::Hold(Alert::held(name, error)),
+            other => other?,
+        }
+    }
+    Ok(())
+}
+
 pub async fn dry_run(source: &dyn Source, target: &mut dyn Target, policy: &Policy) -> Result<Vec<Intent>> {
     let inventory = target.inventory().await?;
     target.rest().await?;
     let survey = selection::survey(source, &inventory, None).await?;
     let head = survey.head.map(|head| head.lsn).unwrap_or_default();
-    let plans = selection::plan_all(policy, &survey, &inventory, &BTreeSet::new());
+    let mut plans = selection::plan_all(policy, &survey, &inventory, &BTreeSet::new());
+    vet(source, &mut plans).await?;
     let mut intents = Vec::new();
     for state in inventory.states.values().filter(|state| !state.dormant && !plans.contains_key(&state.name)) {
         let alerts = vec![selection::farewell(state, policy, &survey)];

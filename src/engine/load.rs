@@ -70,8 +70,8 @@ struct Copier {
 impl Copier {
     fn start(source: Arc<dyn Source>, jobs: Vec<Job>, connections: usize) -> Self {
         let loads = jobs.iter().map(|job| (job.reading.table.clone(), job.generation)).collect();
-        // One connection is left for finding ranges and for the other tables' changes.
-        let readers = connections.saturating_sub(1).max(1);
+        // One connection finds the ranges, and one is left for the other tables' changes.
+        let readers = connections.saturating_sub(2).max(1);
         let (sender, queue) = mpsc::channel(readers);
         let turns = Arc::new(Semaphore::new(readers));
         let producer = tokio::spawn(async move {
@@ -274,6 +274,7 @@ impl Pass<'_> {
                     is_key_unique,
                     at: clock.tick(),
                     gap_from: load.gap_from,
+                    filling: load.filling.clone(),
                 }
             });
             let next =

@@ -12,7 +12,7 @@ pub mod retry;
 pub mod selection;
 pub mod shape;
 
-pub use dry_run::{Intent, dry_run};
+pub use dry_run::{Intent, dry_run, vet};
 pub use frame::read_changes;
 pub use load::range_rows;
 pub use outcome::{Observer, Outcome, Silent, TableOutcome};

@@ -139,7 +139,8 @@ impl<'a> Pass<'a> {
         loop {
             self.followers.clear();
             self.awaiting_capture.clone_from(&kept_up);
-            let plans = selection::plan_all(self.policy, &self.survey, &self.inventory, &self.forced);
+            let mut plans = selection::plan_all(self.policy, &self.survey, &self.inventory, &self.forced);
+            super::vet(&*self.source, &mut plans).await?;
             // Any survey can be the first to miss a table, which must not stay live while the others go on.
             let dropped = self.states().filter(|state| !state.dormant && !plans.contains_key(&state.name));
             let farewell = |state| (selection::farewell(state, self.policy, &self.survey), Write::dormant(state));

@@ -10,6 +10,8 @@ pub struct Check {
     pub name: TableName,
     pub at: DateTime<Utc>,
     pub result: Finding,
+    /// Of the table's load. A later load makes this check out of date.
+    pub generation: u64,
     /// In the source.
     pub rows: u64,
     #[serde(flatten)]
@@ -64,7 +66,7 @@ impl std::fmt::Display for Finding {
 
 impl Check {
     pub fn new(name: &TableName, result: Finding, reason: Option<String>) -> Self {
-        Self { name: name.clone(), at: Utc::now(), result, rows: 0, drift: Drift::default(), reason }
+        Self { name: name.clone(), at: Utc::now(), result, generation: 0, rows: 0, drift: Drift::default(), reason }
     }
 
     pub fn alert(&self) -> Option<Alert> {

@@ -157,8 +157,8 @@ impl Layout {
 
     /// The column of that name, as any target would match it.
     pub fn column(&self, name: &str) -> Option<&Column> {
-        let name = name.to_lowercase();
-        self.columns.iter().find(|column| column.name.to_lowercase() == name)
+        let loosely = || self.columns.iter().find(|column| column.name.to_lowercase() == name.to_lowercase());
+        self.columns.iter().find(|column| column.name == name).or_else(loosely)
     }
 
     /// Whether the rows of a table in layout `old` are still identified by the same values.

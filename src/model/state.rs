@@ -97,6 +97,8 @@ pub struct Load {
     pub rows: u64,
     /// The warehouse may be the only copy of some rows: save those that the load removes or overwrites.
     pub rescue: bool,
+    /// The columns that are new or redefined, and get their values from this load.
+    pub filling: Vec<String>,
     /// From when on an audit or history table has missed changes, by its clock.
     pub gap_from: Option<i64>,
     /// Raised by every run that works on the load, so that a crash cannot hush it up.

@@ -11,7 +11,10 @@ use chrono::{DateTime, DurationRound, NaiveDateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::ledger::Ledger;
-use crate::model::{Check, Health, Lsn, TableName, TableState};
+use crate::{
+    config::Alerting,
+    model::{Check, Finding, Health, Lsn, TableName, TableState},
+};
 
 const RUNS_KEPT: usize = 50;
 const SAMPLE_PERIOD: TimeDelta = TimeDelta::minutes(5);
@@ -38,6 +41,7 @@ pub struct TableFacts {
     pub lsn: Option<Lsn>,
     /// Of the last commit that it has, on the source's clock.
     pub commit_time: Option<NaiveDateTime>,
+    pub generation: u64,
     pub changes_applied: u64,
     pub rows_loaded: Option<u64>,
     pub hold: Option<String>,
@@ -51,6 +55,7 @@ impl From<&TableState> for TableFacts {
             state: state.phase().into(),
             lsn: replica.map(|replica| replica.position.lsn),
             commit_time: replica.and_then(|replica| Some(replica.position.anchor?.time)),
+            generation: replica.map_or(0, |replica| replica.generation),
             changes_applied: replica.map_or(0, |replica| replica.changes_applied),
             rows_loaded: replica.and_then(|replica| Some(replica.load.as_ref()?.rows)),
             hold: state.hold.as_ref().map(|hold| hold.message.clone()),
@@ -117,6 +122,19 @@ impl Journal {
             None => self.samples.push(Sample { at, ..sample }),
         }
         self.samples.retain(|old| at - old.at < SAMPLES_KEPT);
+    }
+
+    /// Forgets the drift of the tables that have been loaded again since, or are no longer followed.
+    pub fn drop_outdated_checks(&mut self, settings: &Alerting) {
+        let is_outdated = |check: &mut Check| {
+            let is_reloaded = |facts: &TableFacts| {
+                check.result == Finding::Drift && facts.rows_loaded.is_none() && facts.generation > check.generation
+            };
+            self.tables.iter().any(|facts| facts.name == check.name && (facts.state == "dormant" || is_reloaded(facts)))
+        };
+        for check in self.checks.extract_if(.., is_outdated).collect::<Vec<_>>() {
+            self.ledger.clear_but(&[], |alert| alert.kind.is_of_reconcile() && alert.is_about(&check.name), settings);
+        }
     }
 
     pub fn set_health(&mut self, health: Health) {

@@ -6,6 +6,7 @@ mod ledger;
 mod status;
 
 use std::{
+    collections::HashMap,
     convert::Infallible,
     mem,
     sync::{Mutex, MutexGuard},
@@ -43,7 +44,7 @@ struct Inner {
     logged: Vec<Alert>,
     /// Takes the place of a file that cannot be written.
     in_memory: Option<Journal>,
-    failed_delivery: Option<Instant>,
+    failed_deliveries: HashMap<&'static str, Instant>,
     last_beat: Option<Instant>,
 }
 
@@ -137,6 +138,7 @@ impl<'a> Monitor<'a> {
                 if alert.kind.is_of_health() { health.is_some() } else { is_whole && !alert.kind.is_of_reconcile() }
             };
             journal.ledger.clear_but(&alerts, has_looked_at, settings);
+            journal.drop_outdated_checks(settings);
             journal.add_sample(Sample { at: run.started, lag_seconds: lag, rows: run.rows });
             journal.add_run(Run { exit_code, ..run.clone() }, continues);
         });
@@ -173,10 +175,10 @@ impl<'a> Monitor<'a> {
 
     /// What a channel does not take after a second try stays in the outbox for a later run.
     async fn deliver(&self) {
-        if self.inner().failed_delivery.is_some_and(|at| at.elapsed() < PAUSE) {
-            return;
-        }
         for channel in &self.config.alerting.channels {
+            if self.inner().failed_deliveries.get(channel.name()).is_some_and(|at| at.elapsed() < PAUSE) {
+                continue;
+            }
             let notices = self.update(|journal| journal.ledger.lease(channel.name(), Utc::now()));
             if notices.is_empty() {
                 continue;
@@ -190,7 +192,7 @@ impl<'a> Monitor<'a> {
             self.update(|journal| journal.ledger.settle(channel.name(), &notices, outcome.is_ok()));
             if let Err(cause) = outcome {
                 tracing::warn!("alerts could not be sent by {}, and will be tried again: {cause}", channel.name());
-                self.inner().failed_delivery = Some(Instant::now());
+                self.inner().failed_deliveries.insert(channel.name(), Instant::now());
             }
         }
     }

@@ -204,6 +204,7 @@ mod tests {
             state: "live".into(),
             lsn: Some(Lsn::new(5)),
             commit_time: Some(now - TimeDelta::minutes(commit_age)),
+            generation: 1,
             changes_applied: 0,
             rows_loaded: None,
             hold: None,

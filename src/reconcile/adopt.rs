@@ -40,7 +40,7 @@ impl Adopter<'_> {
         if !self.dry_run {
             self.target.lock(PATIENT_WAIT).await?;
         }
-        let inventory = self.target.inventory().await?;
+        let mut inventory = self.target.inventory().await?;
         let survey = selection::survey(self.source, &inventory, None).await?;
         let selected = selection::select(self.policy, &survey, &inventory);
         let mut adoptions = Vec::new();
@@ -56,6 +56,10 @@ impl Adopter<'_> {
             match self.take_over(&mut adoption, selected[&name], &survey, &inventory).await {
                 Err(error) if error.kind == Kind::Refused => adoption.refusal = Some(Alert::held(&name, error)),
                 other => other?,
+            }
+            if adoption.refusal.is_none() {
+                let claim = ("of this config".into(), name.clone());
+                inventory.claims.insert(selected[&name].target(&name).folded().bracketed(), claim);
             }
             adoptions.push(adoption);
         }
@@ -75,7 +79,9 @@ impl Adopter<'_> {
     ) -> Result<()> {
         let name = &adoption.name;
         let state = inventory.state(name);
-        if let Some(replica) = state.replica.as_ref().filter(|replica| replica.published().is_some()) {
+        if let Some(replica) = state.replica.as_ref().filter(|replica| {
+            replica.published().is_some_and(|it| it.target == rule.target(name) && !inventory.is_unmarked(&it.target))
+        }) {
             adoption.lsn = Some(replica.position.lsn);
             adoption.needs_repair = state.hold.as_ref().is_some_and(|hold| hold.kind == AlertKind::Unproven);
             return match adoption.needs_repair {
@@ -92,6 +98,8 @@ impl Adopter<'_> {
                 Error::refused(format!("the warehouse has no {target}")).remedy("run `wakeline sync`, which loads it")
             );
         }
+        inventory.require_unclaimed(target, name)?;
+        let needs_mark = inventory.is_unmarked(target);
         let fit = self.target.fit(&fresh.layout).await?;
         if !fit.obstacles.is_empty() {
             return Err(Error::refused(format!("{target} cannot be adopted: {}", fit.obstacles.join("; ")))
@@ -105,7 +113,7 @@ impl Adopter<'_> {
         }
         // The other tool may have got further than the position.
         let replica = Replica { layout: Arc::new(fit.layout), unsettled: Some(self.source.mark().await?), ..fresh };
-        let mut write = Write::new(&state, replica, vec![Action::AddColumns(fit.to_add)]);
+        let mut write = Write::new(&state, replica, vec![Action::Adopt { columns: fit.to_add, needs_mark }]);
         write.state.hold = adoption.needs_repair.then(|| {
             let remedy = format!("run `wakeline adopt {}` again", name.as_argument());
             Alert::new(AlertKind::Unproven, name, "its adoption has not finished comparing it with the source", remedy)

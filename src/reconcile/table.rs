@@ -40,6 +40,11 @@ struct Evidence {
 impl Reconciler<'_> {
     pub(super) async fn check(&mut self, name: &TableName) -> Result<TableReport> {
         let inventory = self.target.inventory().await?;
+        // A survey knows only the commits that it was asked about, and `sync` may have reached others since.
+        let anchor = inventory.states.get(name).and_then(|state| state.replica.as_ref()?.position.anchor);
+        if anchor.is_some_and(|anchor| !self.survey.known_commits.contains(&anchor)) {
+            self.survey = selection::survey(&*self.source, &inventory, None).await?;
+        }
         let (state, start, reading) = self.comparable(name, &inventory, &self.survey)?;
         let layout = reading.layout.clone();
         let scanner = Scanner {
@@ -51,7 +56,11 @@ impl Reconciler<'_> {
             rows_read: Arc::default(),
         };
         let (in_source, in_target) = self.scan_both(&scanner, || Digest::new(&layout)).await?;
-        let mut report = TableReport::new(Check { rows: in_source.rows, ..Check::new(name, Finding::Equal, None) });
+        let mut report = TableReport::new(Check {
+            rows: in_source.rows,
+            generation: start.generation,
+            ..Check::new(name, Finding::Equal, None)
+        });
         if let Some(suspects) = in_source.suspects(&in_target).map(Arc::new) {
             let (source, target) = self.scan_both(&scanner, || Sieve::new(&suspects, &layout)).await?;
             let mut evidence =

@@ -1,15 +1,19 @@
 //! Every prerequisite, each with what mends it. What the login may not see is unknown, never fine.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use super::{Candidate, candidates};
 use crate::{
     config::Config,
-    engine::{plan::Step, selection},
+    engine::{
+        self,
+        plan::{Plan, Step},
+        selection,
+    },
     error::{Error, Result},
-    model::{Alert, Health, Survey, bracket, render},
+    model::{Alert, Health, TableName, bracket, render},
     monitor::stall,
     source::{SqlServerSource, scripts},
     target::{Inventory, Target},
@@ -76,13 +80,11 @@ pub async fn check(config: &Config, source: &SqlServerSource, target: &mut dyn T
             None
         };
         let real = real.and_then(|real| list.attempt("source", real));
-        table_items(
-            &mut list,
-            config,
-            real.as_ref().unwrap_or(&survey),
-            &tables,
-            inventory.unwrap_or(&Inventory::default()),
-        );
+        let (survey, none) = (real.as_ref().unwrap_or(&survey), Inventory::default());
+        let mut plans = selection::plan_all(&config.policy, survey, inventory.unwrap_or(&none), &BTreeSet::new());
+        let vetted = engine::vet(source, &mut plans).await;
+        list.attempt("source", vetted);
+        table_items(&mut list, config, plans, &tables);
         let wanted = |table: &&Candidate<'_>| table.table.tracked || tables.iter().all(|it| !it.table.tracked);
         layouts.extend(tables.iter().filter(wanted).filter_map(|table| table.layout.clone().ok()));
     }
@@ -179,14 +181,7 @@ fn effects(list: &mut Checklist, config: &Config, health: &Health, tables: &[Can
     list.ok("loads", reads);
 }
 
-fn table_items(
-    list: &mut Checklist,
-    config: &Config,
-    survey: &Survey,
-    tables: &[Candidate<'_>],
-    inventory: &Inventory,
-) {
-    let plans = selection::plan_all(&config.policy, survey, inventory, &BTreeSet::new());
+fn table_items(list: &mut Checklist, config: &Config, plans: BTreeMap<TableName, Plan>, tables: &[Candidate<'_>]) {
     // Without a [[table]] entry, the tables without CDC are simply not wanted.
     let is_wanted =
         |table: &&Candidate<'_>| config.policy.rules.is_explicit() || plans.is_empty() && !table.table.tracked;

@@ -1,4 +1,4 @@
-//! The survey of a SQL Server database, in three to five round trips however many tables there are.
+//! The survey of a SQL Server database, in two to four round trips however many tables there are.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -11,13 +11,14 @@ use crate::{
         Capture, CatalogType, Commit, Identity, IndexColumn, Instance, Lsn, Now, Partition, SourceColumn, SourceTable,
         SqlType, Survey, TableName, UniqueIndex, literal,
     },
-    tds::{Connection, Parameter},
+    tds::{self, Connection, Parameter},
 };
 
 /// Remembers between surveys what only DDL can change.
 #[derive(Default)]
 pub struct Catalog {
     pub allows_snapshots: bool,
+    pub major_version: u32,
     /// Describes the tables without CDC too, in a database that may have none.
     covers_untracked: bool,
     /// When each table with CDC was last altered, as of the reading of `shapes`.
@@ -34,6 +35,7 @@ struct DatabaseRow {
     read_only: bool,
     case_sensitive: bool,
     collation_name: Option<String>,
+    version: String,
     #[serde(flatten)]
     now: Now,
 }
@@ -121,18 +123,18 @@ impl Catalog {
         commits: &[Commit],
         known: &[&Capture],
     ) -> Result<Survey> {
-        let mut results = connection.query(include_str!("../../sql/database.sql"), &[]).await?;
+        let (sql, parameters) = survey_statement(commits);
+        let mut results = connection.query(&sql, &parameters).await?;
         let database: DatabaseRow = results.row()?;
         if !database.cdc_enabled && !self.covers_untracked {
             return Err(Error::failed("source: Change Data Capture is not enabled on this database")
                 .remedy("have a sysadmin run EXEC sys.sp_cdc_enable_db; `wakeline init` writes the whole script"));
         }
+        self.major_version = tds::major_version(&database.version);
         self.allows_snapshots = database.snapshot_isolation_state == 1;
-        let identity = (results.all_rows::<RecoveryRow>()?.pop())
+        let identity = (results.rows::<RecoveryRow>()?.pop())
             .and_then(|row| Some(Identity { database: row.database_guid?, fork: row.recovery_fork_guid? }));
 
-        let (sql, parameters) = survey_statement(commits, database.cdc_enabled);
-        let mut results = connection.query(&sql, &parameters).await?;
         let (mut head, mut known_commits, mut oldest, mut instances) =
             (None, Vec::new(), None, Vec::<InstanceRow>::new());
         if database.cdc_enabled {
@@ -259,11 +261,11 @@ impl Catalog {
     }
 }
 
-fn survey_statement(commits: &[Commit], cdc_enabled: bool) -> (String, Vec<Parameter>) {
+fn survey_statement(commits: &[Commit]) -> (String, Vec<Parameter>) {
     let lsns: BTreeSet<_> = commits.iter().map(|commit| commit.lsn).collect();
     let places: String = (1..=lsns.len()).map(|place| format!(", CONVERT(binary(10), @P{place})")).collect();
-    let capture = if cdc_enabled { include_str!("../../sql/survey.sql") } else { "" };
-    let sql = capture.replace("IN (NULL)", &format!("IN (NULL{places})")) + include_str!("../../sql/table_names.sql");
+    let capture = include_str!("../../sql/survey.sql").replace("IN (NULL)", &format!("IN (NULL{places})"));
+    let sql = [include_str!("../../sql/database.sql"), &capture, include_str!("../../sql/table_names.sql")].concat();
     (sql, lsns.into_iter().map(Parameter::from).collect())
 }
 

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::{SqlServerSource, catalog::Catalog};
 use crate::{
-    error::{Error, Kind, Result},
+    error::{Error, Result},
     model::{Health, Lsn, Survey},
 };
 
@@ -17,20 +17,10 @@ struct Job {
 
 impl SqlServerSource {
     pub async fn health(&self) -> Result<Health> {
-        let read = async { self.query(include_str!("../../sql/health.sql"), &[]).await?.row() };
-        let mut health = Health { seen: Utc::now(), ..read.await.map_err(Error::about_the_run)? };
-        if health.cdc_enabled && health.is_owner {
-            health.retention_minutes = match self.query("EXEC sys.sp_cdc_help_jobs;", &[]).await {
-                // There are no jobs before the first table is enabled, or on a secondary.
-                Err(error) if error.kind == Kind::Refused => None,
-                jobs => jobs?
-                    .all_rows::<Job>()?
-                    .into_iter()
-                    .find(|job| job.job_type == "cleanup")
-                    .and_then(|job| job.retention),
-            };
-        }
-        Ok(health)
+        let mut results = self.query(include_str!("../../sql/health.sql"), &[]).await.map_err(Error::about_the_run)?;
+        let (health, jobs): (Health, Vec<Job>) = (results.row()?, results.all_rows()?);
+        let retention_minutes = jobs.into_iter().find(|job| job.job_type == "cleanup").and_then(|job| job.retention);
+        Ok(Health { seen: Utc::now(), retention_minutes, ..health })
     }
 
     /// The cheapest way to learn whether there is anything new.
@@ -41,7 +31,7 @@ impl SqlServerSource {
     /// A survey of all tables, with CDC or without, and whether the database allows snapshots.
     pub async fn survey_everything(&self) -> Result<(Survey, bool)> {
         let mut catalog = Catalog::of_every_table();
-        let survey = catalog.survey(self.pool.lease().await?.connection()?, &[], &[]).await;
+        let survey = catalog.survey(self.pool.lease().await?.connection().await?, &[], &[]).await;
         Ok((survey.map_err(Error::about_the_run)?, catalog.allows_snapshots))
     }
 

@@ -26,7 +26,7 @@ impl SqlServerSource {
     }
 
     pub(super) async fn query(&self, sql: &str, parameters: &[Parameter]) -> Result<Results> {
-        self.pool.lease().await?.connection()?.query(sql, parameters).await
+        self.pool.lease().await?.connection().await?.query(sql, parameters).await
     }
 
     async fn stream(
@@ -36,7 +36,7 @@ impl SqlServerSource {
         mut decoder: Decoder,
         sink: Sink<'_>,
     ) -> Result<Substituted> {
-        self.pool.lease().await?.connection()?.stream(sql, parameters, &mut decoder, sink).await?;
+        self.pool.stream(sql, parameters, &mut decoder, sink).await?;
         Ok(decoder.substituted)
     }
 
@@ -54,8 +54,9 @@ impl Source for SqlServerSource {
     async fn survey(&self, commits: &[Commit], known: &[&Capture]) -> Result<Survey> {
         let mut catalog = self.catalog.lock().await;
         let mut lease = self.pool.lease().await?;
-        let survey = catalog.survey(lease.connection()?, commits, known).await.map_err(Error::about_the_run)?;
+        let survey = catalog.survey(lease.connection().await?, commits, known).await.map_err(Error::about_the_run)?;
         self.allows_snapshots.store(catalog.allows_snapshots, Ordering::Relaxed);
+        self.pool.is_recent_server.store(catalog.major_version >= 11, Ordering::Relaxed);
         Ok(survey)
     }
 

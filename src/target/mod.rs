@@ -52,7 +52,7 @@ pub trait Target: Send {
     /// Needs no lock, and writes nothing.
     async fn inventory(&mut self) -> Result<Inventory>;
 
-    /// Takes verdicts in, where nobody sees them, until the next [`Target::rest`].
+    /// Takes verdicts in, where nobody sees them, until a commit succeeds or the next [`Target::rest`].
     async fn stage(&mut self, layout: &Layout, verdicts: Verdicts) -> Result<Staged>;
 
     /// Carries out all of the writes or none. It fails if any table's version is not the one before that of its
@@ -85,6 +85,10 @@ pub struct Inventory {
     pub states: BTreeMap<TableName, TableState>,
     /// Every table and view in the warehouse, whoever made it, in lower case.
     pub tables: BTreeSet<TableName>,
+    /// Those of them that lack the mark which is put on every table that is made or adopted.
+    pub unmarked: BTreeSet<TableName>,
+    /// Who follows each table, of any source: the source's name and its table. By the folded name in brackets.
+    pub claims: BTreeMap<String, (String, TableName)>,
     pub naming: Naming,
 }
 
@@ -100,8 +104,29 @@ impl fmt::Debug for Naming {
 
 impl Inventory {
     pub fn has(&self, table: &TableName) -> bool {
-        self.tables.contains(&table.folded())
-            || self.naming.0.as_ref().is_some_and(|dialect| self.tables.contains(&dialect.listed_name(table)))
+        self.is_among(&self.tables, table)
+    }
+
+    pub fn is_unmarked(&self, table: &TableName) -> bool {
+        self.is_among(&self.unmarked, table)
+    }
+
+    fn is_among(&self, tables: &BTreeSet<TableName>, table: &TableName) -> bool {
+        tables.contains(&table.folded())
+            || self.naming.0.as_ref().is_some_and(|it| tables.contains(&it.listed_name(table)))
+    }
+
+    /// Refuses a table that is kept for another than the source table `name`.
+    pub fn require_unclaimed(&self, table: &TableName, name: &TableName) -> Result<()> {
+        let is_own =
+            self.states.get(name).and_then(|it| it.replica.as_ref()).is_some_and(|it| it.layout.target == *table);
+        match self.claims.get(&table.folded().bracketed()).filter(|_| !is_own) {
+            Some((source, owner)) => {
+                Err(Error::refused(format!("the warehouse's {table} is kept for {owner} of the source {source}"))
+                    .remedy("set `target_schema` or `target_table` for this table"))
+            }
+            None => Ok(()),
+        }
     }
 
     pub fn state(&self, name: &TableName) -> Cow<'_, TableState> {
@@ -135,8 +160,8 @@ pub struct Staged {
 pub enum Action {
     /// Alters the table from this layout to the state's.
     Reshape(Arc<Layout>),
-    /// Adds these columns of the layout to a table that is being adopted.
-    AddColumns(Vec<String>),
+    /// Adds these columns of the layout to someone else's table, and the mark if it has none.
+    Adopt { columns: Vec<String>, needs_mark: bool },
     /// Empties the side tables for a new load.
     StartLoad,
     /// Adds rows to the load's copy.
@@ -155,13 +180,15 @@ pub enum Action {
         /// The time at which an audit or history table records the differences.
         at: i64,
         gap_from: Option<i64>,
+        /// Columns whose new values are no change in the source.
+        filling: Vec<String>,
     },
 }
 
 impl fmt::Debug for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Reshape(_) | Self::AddColumns(_) => "altering the table",
+            Self::Reshape(_) | Self::Adopt { .. } => "altering the table",
             Self::StartLoad => "starting the load",
             Self::Copy(_) => "loading",
             Self::Apply(_) | Self::Keep(_) => "applying changes",

@@ -12,7 +12,10 @@ use tokio::net::TcpStream;
 use tokio_io_timeout::TimeoutStream;
 use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 
-use super::{Decoder, Results, errors::classify};
+use super::{
+    Decoder, Results,
+    errors::{classify, no_result},
+};
 use crate::{
     config::{Encryption, ServerSettings},
     error::{Error, Result},
@@ -20,9 +23,9 @@ use crate::{
     spool::Sink,
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The largest that SQL Server allows under TLS.
-const PACKET_SIZE: u32 = 16_383;
+pub(super) const PACKET_SIZE: u16 = 16_383;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -32,7 +35,7 @@ pub enum Role {
 
 impl Role {
     /// The longest silence to put up with. A target says nothing while it publishes a large table.
-    fn patience(self) -> Duration {
+    pub(super) fn patience(self) -> Duration {
         Duration::from_secs(if self == Self::Source { 600 } else { 4 * 3600 })
     }
 }
@@ -139,7 +142,7 @@ impl Connection {
             }
         }
         if !has_result {
-            return Err(Error::passing(format!("{role}: the server ended a query without a result")));
+            return Err(no_result(role));
         }
         self.busy = false;
         sink(decoder.finish()?)
@@ -185,11 +188,7 @@ fn driver_config(settings: &ServerSettings) -> Config {
         (None, None) => {}
     }
     config.database(&settings.database);
-    // A pasted string names the tool that it was copied from; a DBA looks for ours.
-    config.application_name(match &settings.application {
-        Some(name) => format!("wakeline ({name})"),
-        None => "wakeline".into(),
-    });
+    config.application_name(settings.application_name());
     config.authentication(authentication(settings));
     config.encryption(match settings.encryption {
         Encryption::Required => EncryptionLevel::Required,
@@ -199,8 +198,7 @@ fn driver_config(settings: &ServerSettings) -> Config {
     });
     match &settings.certificate_authority {
         Some(path) => config.trust_cert_ca(path.display()),
-        // Microsoft's drivers do not check the certificate under Encrypt=False either.
-        None if settings.trust_certificate || settings.encryption == Encryption::LoginOnly => config.trust_cert(),
+        None if settings.skips_certificate_check() => config.trust_cert(),
         None => {}
     }
     if let Some(host) = &settings.host_in_certificate {
@@ -209,7 +207,7 @@ fn driver_config(settings: &ServerSettings) -> Config {
     config.readonly(settings.read_only_intent);
     // Tries all of a name's addresses at once, as a listener across subnets needs.
     config.multi_subnet_failover(true);
-    config.packet_size(PACKET_SIZE);
+    config.packet_size(PACKET_SIZE.into());
     // The socket has the timeouts, since the driver's own do not cover writing.
     config.handshake_timeout(None);
     config.command_timeout(None);

@@ -12,23 +12,20 @@ use arrow::{
         DataType, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, SchemaRef, UInt8Type,
     },
 };
-use tiberius::{
-    ColumnData, Row,
-    time::{DateTime2, Time},
-};
+use tiberius::{ColumnData, Row};
 
-use super::{DAYS_FROM_1900, DAYS_FROM_YEAR_1, variant, wire::LARGEST_VALUE};
+use super::{cell::Cell, variant, wire::LARGEST_VALUE};
 use crate::{
     error::{Error, Result},
     model::{
         Layout, Part, SqlType, Storage, change,
-        render::{TICKS_PER_DAY, TICKS_PER_SECOND},
+        render::TICKS_PER_DAY,
         utf16::{self, Nul},
     },
 };
 
 const BATCH_ROWS: usize = 8192;
-const BATCH_BYTES: usize = 2 << 20;
+const BATCH_BYTES: usize = 1 << 20;
 
 pub struct Decoder {
     schema: SchemaRef,
@@ -63,17 +60,48 @@ impl Decoder {
         decoder
     }
 
-    /// Returns whether the batch is full.
+    pub(super) fn has_a_cell_per_column(&self) -> bool {
+        !self.builders.iter().any(|builder| matches!(builder, Builder::Variant { .. } | Builder::Spatial { .. }))
+    }
+
+    /// Takes a whole row, and returns whether the batch is full.
     pub(super) fn push(&mut self, row: &Row) -> Result<bool> {
         let mut cells = row.cells().map(|(_, cell)| cell);
-        for (index, builder) in self.builders.iter_mut().enumerate() {
-            match builder.push(&mut cells) {
-                Ok(bytes) => self.bytes += bytes,
-                Err(error) => return Err(error.during(format_args!("column {}", self.schema.field(index).name()))),
-            }
+        for column in 0..self.builders.len() {
+            let added = self.builders[column].push(&mut cells);
+            self.count(column, added)?;
         }
+        Ok(self.end_row())
+    }
+
+    /// Takes a row cell by cell, where [`Decoder::has_a_cell_per_column`].
+    #[inline]
+    pub(super) fn put(&mut self, column: usize, cell: Cell<'_>) -> Result<()> {
+        let added = self.builders.get_mut(column).map_or(Err(Flaw::Unexpected), |builder| builder.put(cell));
+        self.count(column, added)
+    }
+
+    #[inline]
+    fn count(&mut self, column: usize, added: Result<usize, Flaw>) -> Result<()> {
+        self.bytes += added.map_err(|flaw| self.explain(column, flaw))?;
+        Ok(())
+    }
+
+    #[cold]
+    fn explain(&self, column: usize, flaw: Flaw) -> Error {
+        let error = match flaw {
+            Flaw::Unexpected => Error::refused("the server sent another type than was asked for"),
+            Flaw::TooLarge => Error::refused(format!("a value is larger than the limit of {} MB", LARGEST_VALUE >> 20))
+                .remedy("name the column in this table's `exclude`"),
+        };
+        error.during(format_args!("column {}", self.schema.fields().get(column).map_or("", |field| field.name())))
+    }
+
+    /// Returns whether the batch is full.
+    #[inline]
+    pub(super) fn end_row(&mut self) -> bool {
         self.rows += 1;
-        Ok(self.rows >= BATCH_ROWS || self.bytes >= BATCH_BYTES)
+        self.rows >= BATCH_ROWS || self.bytes >= BATCH_BYTES
     }
 
     pub(super) fn finish(&mut self) -> Result<RecordBatch> {
@@ -102,6 +130,13 @@ fn relabel(array: ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
         return Ok(array);
     }
     Ok(make_array(array.to_data().into_builder().data_type(data_type.clone()).build()?))
+}
+
+/// Why a value was not taken.
+#[derive(Clone, Copy)]
+enum Flaw {
+    Unexpected,
+    TooLarge,
 }
 
 enum Builder {
@@ -162,49 +197,72 @@ impl Builder {
     }
 
     /// Takes one column's cells, and returns about how many bytes they added.
-    fn push<'a>(&mut self, cells: &mut impl Iterator<Item = &'a ColumnData<'static>>) -> Result<usize> {
-        let unexpected = || Error::refused("the server sent another type than was asked for");
-        match (self, cells.next().ok_or_else(unexpected)?) {
-            (Self::Bit(values), ColumnData::Bit(value)) => values.append_option(*value),
-            (Self::TinyInt(values), ColumnData::U8(value)) => values.append_option(*value),
-            (Self::SmallInt(values), ColumnData::I16(value)) => values.append_option(*value),
-            (Self::Int(values), ColumnData::I32(value)) => values.append_option(*value),
-            (Self::BigInt(values), ColumnData::I64(value)) => values.append_option(*value),
-            (Self::Real(values), ColumnData::F32(value)) => values.append_option(*value),
-            (Self::Float(values), ColumnData::F64(value)) => values.append_option(*value),
-            (Self::Decimal(values), ColumnData::Numeric(value)) => values.append_option(value.map(|n| n.value())),
-            (Self::Date(values), cell @ ColumnData::Date(_)) => {
-                values.append_option(Moment::of(cell).map(|date| date.ticks.div_euclid(TICKS_PER_DAY) as i32));
-            }
-            (
-                Self::Moment { micros, nanos, offset },
-                cell @ (ColumnData::Time(_)
-                | ColumnData::SmallDateTime(_)
-                | ColumnData::DateTime(_)
-                | ColumnData::DateTime2(_)
-                | ColumnData::DateTimeOffset(_)),
-            ) => {
-                let moment = Moment::of(cell);
-                micros.append_option(moment.map(|at| at.ticks.div_euclid(10)));
-                nanos.append_option(moment.map(|at| at.ticks.rem_euclid(10) as i16 * 100));
-                offset.append_option(moment.map(|at| at.offset));
-            }
-            (Self::Guid(values), ColumnData::Guid(Some(guid))) => values.append_value(guid.as_bytes())?,
-            (Self::Guid(values), ColumnData::Guid(None)) => values.append_null(),
-            (Self::Binary(values), ColumnData::Binary(bytes)) => return values.push(bytes.as_deref()),
-            (Self::Text(values), ColumnData::Binary(bytes)) => return values.push_utf16(bytes.as_deref()),
-            (Self::Spatial { text, srid }, ColumnData::Binary(bytes)) => {
-                let Some(ColumnData::I32(number)) = cells.next() else { return Err(unexpected()) };
-                srid.append_option(*number);
-                return text.push_utf16(bytes.as_deref());
-            }
-            (Self::Variant { text, base }, ColumnData::String(name)) => {
-                let (Some(value), Some(ColumnData::Binary(bytes))) = (cells.next(), cells.next()) else {
-                    return Err(unexpected());
+    fn push<'a>(&mut self, cells: &mut impl Iterator<Item = &'a ColumnData<'static>>) -> Result<usize, Flaw> {
+        let mut next = || cells.next().ok_or(Flaw::Unexpected);
+        match self {
+            Self::Spatial { text, srid } => {
+                let (ColumnData::Binary(bytes), ColumnData::I32(number)) = (next()?, next()?) else {
+                    return Err(Flaw::Unexpected);
                 };
-                return push_variant(text, base, name.as_deref(), value, bytes.as_deref());
+                srid.append_option(*number);
+                text.push_utf16(bytes.as_deref())
             }
-            _ => return Err(unexpected()),
+            Self::Variant { text, base } => match (next()?, next()?, next()?) {
+                (ColumnData::String(name), value, ColumnData::Binary(bytes)) => {
+                    push_variant(text, base, name.as_deref(), value, bytes.as_deref())
+                }
+                _ => Err(Flaw::Unexpected),
+            },
+            _ => self.put(next()?.into()),
+        }
+    }
+
+    #[inline]
+    fn put(&mut self, cell: Cell<'_>) -> Result<usize, Flaw> {
+        match (self, cell) {
+            (builder, Cell::Null) => return builder.put_null(),
+            (Self::Bit(values), Cell::Bit(value)) => values.append_value(value),
+            (Self::TinyInt(values), Cell::U8(value)) => values.append_value(value),
+            (Self::SmallInt(values), Cell::I16(value)) => values.append_value(value),
+            (Self::Int(values), Cell::I32(value)) => values.append_value(value),
+            (Self::BigInt(values), Cell::I64(value)) => values.append_value(value),
+            (Self::Real(values), Cell::F32(value)) => values.append_value(value),
+            (Self::Float(values), Cell::F64(value)) => values.append_value(value),
+            (Self::Decimal(values), Cell::Decimal(value)) => values.append_value(value),
+            (Self::Date(values), Cell::Moment(date)) => {
+                values.append_value(date.ticks.div_euclid(TICKS_PER_DAY) as i32)
+            }
+            (Self::Moment { micros, nanos, offset }, Cell::Moment(at)) => {
+                micros.append_value(at.ticks.div_euclid(10));
+                nanos.append_value(at.ticks.rem_euclid(10) as i16 * 100);
+                offset.append_value(at.offset);
+            }
+            (Self::Guid(values), Cell::Guid(bytes)) => values.append_value(bytes).map_err(|_| Flaw::Unexpected)?,
+            (Self::Binary(values), Cell::Bytes(bytes)) => return values.push(Some(bytes)),
+            (Self::Text(values), Cell::Bytes(bytes)) => return values.push_utf16(Some(bytes)),
+            _ => return Err(Flaw::Unexpected),
+        }
+        Ok(12)
+    }
+
+    fn put_null(&mut self) -> Result<usize, Flaw> {
+        match self {
+            Self::Bit(values) => values.append_null(),
+            Self::TinyInt(values) => values.append_null(),
+            Self::SmallInt(values) => values.append_null(),
+            Self::Int(values) | Self::Date(values) => values.append_null(),
+            Self::BigInt(values) => values.append_null(),
+            Self::Real(values) => values.append_null(),
+            Self::Float(values) => values.append_null(),
+            Self::Decimal(values) => values.append_null(),
+            Self::Guid(values) => values.append_null(),
+            Self::Moment { micros, nanos, offset } => {
+                micros.append_null();
+                nanos.append_null();
+                offset.append_null();
+            }
+            Self::Binary(values) | Self::Text(values) => return values.push(None),
+            Self::Variant { .. } | Self::Spatial { .. } => return Err(Flaw::Unexpected),
         }
         Ok(12)
     }
@@ -244,7 +302,7 @@ fn push_variant(
     base_name: Option<&str>,
     value: &ColumnData<'_>,
     utf16: Option<&[u8]>,
-) -> Result<usize> {
+) -> Result<usize, Flaw> {
     match (base_name, utf16) {
         (None, _) => Ok(base.push(None)? + text.push(None)?),
         (Some(name), Some(_)) => {
@@ -253,7 +311,7 @@ fn push_variant(
             Ok(bytes + base.push(Some(variant::text_type(name, &text.values[start..]).as_bytes()))?)
         }
         (Some(name), None) => {
-            let (name, rendered) = variant::describe(name, value)?;
+            let (name, rendered) = variant::describe(name, value).ok_or(Flaw::Unexpected)?;
             Ok(base.push(Some(name.as_bytes()))? + text.push(Some(rendered.as_bytes()))?)
         }
     }
@@ -279,20 +337,19 @@ impl Bytes {
         Self { values: Vec::new(), offsets: vec![0], nulls: NullBufferBuilder::new(0), nul, substituted: false }
     }
 
-    fn push(&mut self, bytes: Option<&[u8]>) -> Result<usize> {
+    fn push(&mut self, bytes: Option<&[u8]>) -> Result<usize, Flaw> {
         self.append(bytes, |this, bytes| this.values.extend_from_slice(bytes))
     }
 
-    fn push_utf16(&mut self, bytes: Option<&[u8]>) -> Result<usize> {
+    fn push_utf16(&mut self, bytes: Option<&[u8]>) -> Result<usize, Flaw> {
         self.append(bytes, |this, bytes| this.substituted |= utf16::decode(bytes, this.nul, &mut this.values))
     }
 
-    fn append(&mut self, bytes: Option<&[u8]>, write: impl FnOnce(&mut Self, &[u8])) -> Result<usize> {
+    fn append(&mut self, bytes: Option<&[u8]>, write: impl FnOnce(&mut Self, &[u8])) -> Result<usize, Flaw> {
         let start = self.values.len();
         if let Some(bytes) = bytes {
             if bytes.len() > LARGEST_VALUE {
-                return Err(Error::refused(format!("a value is larger than the limit of {} MB", LARGEST_VALUE >> 20))
-                    .remedy("name the column in this table's `exclude`"));
+                return Err(Flaw::TooLarge);
             }
             write(self, bytes);
         }
@@ -308,38 +365,5 @@ impl Bytes {
 
     fn finish_text(&mut self) -> Result<ArrayRef> {
         Ok(Arc::new(StringArray::try_from_binary(self.finish())?))
-    }
-}
-
-/// Any of the date and time types.
-#[derive(Clone, Copy)]
-pub(super) struct Moment {
-    /// Of 100 ns since 1970, in UTC where there is an offset; since midnight for `time`.
-    pub ticks: i64,
-    pub offset: i16,
-}
-
-impl Moment {
-    pub fn of(cell: &ColumnData<'_>) -> Option<Self> {
-        let time = |time: Time| time.increments() as i64 * 10_i64.pow(7 - u32::from(time.scale()));
-        let day = |days: i64| days * TICKS_PER_DAY;
-        let full = |at: DateTime2| day(i64::from(at.date().days()) - DAYS_FROM_YEAR_1) + time(at.time());
-        let ticks = match *cell {
-            ColumnData::Time(Some(at)) => time(at),
-            ColumnData::Date(Some(date)) => day(i64::from(date.days()) - DAYS_FROM_YEAR_1),
-            ColumnData::SmallDateTime(Some(at)) => {
-                day(i64::from(at.days()) - DAYS_FROM_1900) + i64::from(at.seconds_fragments()) * 60 * TICKS_PER_SECOND
-            }
-            // Stored in 300ths of a second, and shown rounded to the millisecond.
-            ColumnData::DateTime(Some(at)) => {
-                day(i64::from(at.days()) - DAYS_FROM_1900) + (i64::from(at.seconds_fragments()) * 10 + 1) / 3 * 10_000
-            }
-            ColumnData::DateTime2(Some(at)) => full(at),
-            ColumnData::DateTimeOffset(Some(at)) => {
-                return Some(Self { ticks: full(at.datetime2()), offset: at.offset() });
-            }
-            _ => return None,
-        };
-        Some(Self { ticks, offset: 0 })
     }
 }

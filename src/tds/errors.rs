@@ -16,33 +16,8 @@ const PASSING: &[u32] = &[
 
 pub fn classify(error: DriverError, role: Role) -> Error {
     let (kind, message, remedy) = match error {
-        DriverError::Server(token) => {
-            let (kind, remedy) = match token.code() {
-                code if PASSING.contains(&code) => (Kind::Passing, None),
-                18456 | 18452 | 18486..=18488 => {
-                    (Kind::Failed, Some("check the user name and password, and that the login may open the database"))
-                }
-                4060 | 916 => (Kind::Failed, Some("check the database name, and that the login has a user in it")),
-                1101 | 1105 | 9002 | 40544 => (Kind::Failed, Some("make room in the database, its log or tempdb")),
-                3906 => (Kind::Failed, Some("make the database writable, or connect to the primary")),
-                511 | 1701 => {
-                    (Kind::Refused, Some("its rows are too wide to stage; name some of its columns in `exclude`"))
-                }
-                229 | 230 | 262 | 2760 => (Kind::Refused, Some("grant the permission; `wakeline check` gives the SQL")),
-                547 | 515 | 2601 | 2627 | 5074 if role == Role::Target => (
-                    Kind::Refused,
-                    Some("drop or loosen the constraint, index or column named; the table then catches up"),
-                ),
-                _ if token.class() >= 20 => (Kind::Passing, None),
-                _ => (Kind::Refused, None),
-            };
-            (kind, format!("{} (error {})", token.message(), token.code()), remedy)
-        }
-        DriverError::Io { kind: ErrorKind::TimedOut, .. } => (
-            Kind::Passing,
-            "the server did not answer in time".into(),
-            Some("if it is only slow, raise Command Timeout in the connection string"),
-        ),
+        DriverError::Server(token) => return from_server(token.code(), token.class().into(), token.message(), role),
+        DriverError::Io { kind: ErrorKind::TimedOut, .. } => return timed_out(role),
         DriverError::Io { message, .. } => (Kind::Passing, format!("the connection broke: {message}"), None),
         DriverError::Tls(message) if message.to_lowercase().contains("certificate") => (
             Kind::Failed,
@@ -60,4 +35,33 @@ pub fn classify(error: DriverError, role: Role) -> Error {
         other => (Kind::Refused, other.to_string(), None),
     };
     Error { remedy: remedy.map(String::from), ..Error::new(kind, format!("{role}: {message}")) }
+}
+
+pub fn from_server(code: u32, class: i32, message: &str, role: Role) -> Error {
+    let (kind, remedy) = match code {
+        _ if PASSING.contains(&code) => (Kind::Passing, None),
+        18456 | 18452 | 18486..=18488 => {
+            (Kind::Failed, Some("check the user name and password, and that the login may open the database"))
+        }
+        4060 | 916 => (Kind::Failed, Some("check the database name, and that the login has a user in it")),
+        1101 | 1105 | 9002 | 40544 => (Kind::Failed, Some("make room in the database, its log or tempdb")),
+        3906 => (Kind::Failed, Some("make the database writable, or connect to the primary")),
+        511 | 1701 => (Kind::Refused, Some("its rows are too wide to stage; name some of its columns in `exclude`")),
+        229 | 230 | 262 | 2760 => (Kind::Refused, Some("grant the permission; `wakeline check` gives the SQL")),
+        547 | 515 | 2601 | 2627 | 5074 if role == Role::Target => {
+            (Kind::Refused, Some("drop or loosen the constraint, index or column named; the table then catches up"))
+        }
+        _ if class >= 20 => (Kind::Passing, None),
+        _ => (Kind::Refused, None),
+    };
+    Error { remedy: remedy.map(String::from), ..Error::new(kind, format!("{role}: {message} (error {code})")) }
+}
+
+pub fn timed_out(role: Role) -> Error {
+    Error::passing(format!("{role}: the server did not answer in time"))
+        .remedy("if it is only slow, raise Command Timeout in the connection string")
+}
+
+pub fn no_result(role: Role) -> Error {
+    Error::passing(format!("{role}: the server ended a query without a result"))
 }

@@ -1,69 +1,109 @@
-//! A capped set of connections to the source.
+//! A capped set of connections to the source: one for questions, and the others for streams of rows.
 
-use std::{sync::Mutex, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use bb8::{ManageConnection, PooledConnection};
 
-use super::{Connection, Role};
+use super::{Connection, Decoder, Parameter, Role, fast::FastConnection};
 use crate::{
     config::ServerSettings,
     error::{Error, Result},
+    spool::Sink,
 };
 
 /// Yields to the application in a deadlock, and never queues behind its locks for long.
 const SESSION: &str = "SET NOCOUNT ON; SET DEADLOCK_PRIORITY LOW; SET LOCK_TIMEOUT 120000; SET TEXTSIZE 2147483647; \
                        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;";
 
-pub struct Manager {
-    settings: ServerSettings,
+/// Room for one connection. Whoever leases it logs in, and so sees the error; bb8 would report only a timeout.
+enum Slot {
+    Empty,
+    Plain(Box<Connection>),
+    Fast(FastConnection),
 }
 
-/// A failed login is handed to the caller as a connection that is already broken. Left to itself, bb8 would keep the
-/// caller waiting, and report only a timeout.
-impl ManageConnection for Manager {
-    type Connection = Result<Connection>;
-    type Error = Error;
+struct Manager;
 
-    async fn connect(&self) -> Result<Self::Connection> {
-        Ok(async {
-            let mut connection = Connection::open(&self.settings, Role::Source).await?;
-            connection.query(SESSION, &[]).await?;
-            Ok(connection)
-        }
-        .await)
+impl ManageConnection for Manager {
+    type Connection = Slot;
+    type Error = Infallible;
+
+    async fn connect(&self) -> Result<Slot, Infallible> {
+        Ok(Slot::Empty)
     }
 
-    async fn is_valid(&self, _: &mut Self::Connection) -> Result<()> {
+    async fn is_valid(&self, _: &mut Slot) -> Result<(), Infallible> {
         Ok(())
     }
 
-    fn has_broken(&self, connection: &mut Self::Connection) -> bool {
-        !connection.as_ref().is_ok_and(Connection::is_usable)
+    /// Only the connection is given up, and the slot stays.
+    fn has_broken(&self, slot: &mut Slot) -> bool {
+        if matches!(slot, Slot::Plain(it) if !it.is_usable()) || matches!(slot, Slot::Fast(it) if it.busy) {
+            *slot = Slot::Empty;
+        }
+        false
     }
 }
 
-pub struct Lease(PooledConnection<'static, Manager>);
+pub struct Lease<'a> {
+    slot: PooledConnection<'static, Manager>,
+    settings: &'a ServerSettings,
+}
 
-impl Lease {
-    pub fn connection(&mut self) -> Result<&mut Connection> {
-        self.0.as_mut().map_err(|error| error.clone())
+impl Lease<'_> {
+    pub async fn connection(&mut self) -> Result<&mut Connection> {
+        if !matches!(*self.slot, Slot::Plain(_)) {
+            *self.slot = Slot::Empty;
+            let mut connection = Connection::open(self.settings, Role::Source).await?;
+            connection.query(SESSION, &[]).await?;
+            *self.slot = Slot::Plain(Box::new(connection));
+        }
+        let Slot::Plain(connection) = &mut *self.slot else { unreachable!("it was just put there") };
+        Ok(connection)
     }
 }
 
 pub struct Pool {
     settings: ServerSettings,
     size: u32,
-    current: Mutex<Option<bb8::Pool<Manager>>>,
+    /// For questions, and for streams.
+    current: Mutex<Option<[bb8::Pool<Manager>; 2]>>,
+    /// The fast driver speaks only the protocol of 2012 and later.
+    pub is_recent_server: AtomicBool,
 }
 
 impl Pool {
     pub fn new(settings: ServerSettings, size: usize) -> Self {
-        Self { settings, size: size as u32, current: Mutex::default() }
+        Self { settings, size: size as u32, current: Mutex::default(), is_recent_server: false.into() }
     }
 
-    pub async fn lease(&self) -> Result<Lease> {
-        let pool = self.current.lock().expect("no panic while locked").get_or_insert_with(|| self.build()).clone();
-        pool.get_owned().await.map(Lease).map_err(|_| Error::passing("source: no connection became free"))
+    pub async fn lease(&self) -> Result<Lease<'_>> {
+        self.lease_from(0).await
+    }
+
+    pub async fn stream(
+        &self,
+        sql: &str,
+        parameters: &[Parameter],
+        decoder: &mut Decoder,
+        sink: Sink<'_>,
+    ) -> Result<()> {
+        let mut lease = self.lease_from(usize::from(self.size > 1)).await?;
+        let may_be_fast = self.size > 1 && self.is_recent_server.load(Relaxed) && decoder.has_a_cell_per_column();
+        if may_be_fast && matches!(*lease.slot, Slot::Empty) {
+            *lease.slot = FastConnection::open(&self.settings, SESSION).await.map_or(Slot::Empty, Slot::Fast);
+        }
+        match &mut *lease.slot {
+            Slot::Fast(connection) if may_be_fast => connection.stream(sql, parameters, decoder, sink).await,
+            _ => lease.connection().await?.stream(sql, parameters, decoder, sink).await,
+        }
     }
 
     /// Drops the idle connections. When one has broken, the others most likely have too.
@@ -71,11 +111,19 @@ impl Pool {
         *self.current.lock().expect("no panic while locked") = None;
     }
 
-    fn build(&self) -> bb8::Pool<Manager> {
-        bb8::Pool::builder()
-            .max_size(self.size)
-            .test_on_check_out(false)
-            .connection_timeout(Duration::from_secs(24 * 3600))
-            .build_unchecked(Manager { settings: self.settings.clone() })
+    async fn lease_from(&self, which: usize) -> Result<Lease<'_>> {
+        let build = |size: u32| {
+            let pool = bb8::Pool::builder()
+                .max_size(size.max(1))
+                .test_on_check_out(false)
+                .queue_strategy(bb8::QueueStrategy::Lifo);
+            pool.connection_timeout(Duration::from_secs(24 * 3600)).build_unchecked(Manager)
+        };
+        let pool =
+            self.current.lock().expect("no panic while locked").get_or_insert_with(|| [1, self.size - 1].map(build))
+                [which]
+                .clone();
+        let slot = pool.get_owned().await.map_err(|_| Error::passing("source: no connection became free"))?;
+        Ok(Lease { slot, settings: &self.settings })
     }
 }

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tiberius::{ColumnData, Row};
 
-use super::decode::Moment;
+use super::cell::Moment;
 use crate::{
     error::{Error, Result},
     model::render,

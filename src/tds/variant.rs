@@ -2,11 +2,8 @@
 
 use tiberius::ColumnData;
 
-use super::decode::Moment;
-use crate::{
-    error::{Error, Result},
-    model::render,
-};
+use super::cell::Moment;
+use crate::model::render;
 
 /// The base types that are named without a scale.
 pub const BASE_TYPES: &[&str] = &[
@@ -31,13 +28,13 @@ pub fn text_type(base: &str, text: &[u8]) -> &'static str {
 }
 
 /// The type and the text of any value but a string.
-pub fn describe(base: &str, value: &ColumnData<'_>) -> Result<(String, String)> {
+pub fn describe(base: &str, value: &ColumnData<'_>) -> Option<(String, String)> {
     let scaled = |scale: u8| format!("{base}({scale})");
     let moment = |digits: u8, with_offset: bool| {
         Moment::of(value).map_or(String::new(), |at| render::moment(at.ticks, digits, with_offset.then_some(at.offset)))
     };
     let plain = |text: String| (base.to_owned(), text);
-    Ok(match value {
+    Some(match value {
         ColumnData::Bit(Some(bit)) => plain(u8::from(*bit).to_string()),
         ColumnData::U8(Some(number)) => plain(number.to_string()),
         ColumnData::I16(Some(number)) => plain(number.to_string()),
@@ -60,6 +57,6 @@ pub fn describe(base: &str, value: &ColumnData<'_>) -> Result<(String, String)> 
             let scale = at.datetime2().time().scale();
             (scaled(scale), moment(scale, true))
         }
-        _ => return Err(Error::refused(format!("a sql_variant holds a value of the unknown type {base}"))),
+        _ => return None,
     })
 }

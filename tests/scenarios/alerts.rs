@@ -202,3 +202,14 @@ fn names_stay_text_for_a_command() {
     assert_eq!(got["alerts"][0]["table"], AWKWARD);
     assert!(!world.path("oops").exists());
 }
+
+#[test]
+fn a_password_that_has_gone_missing_is_told_of() {
+    let world = World::with_two_tables(Kind::DuckDb);
+    let hook = Hook::for_world(&world, "");
+    world.sync();
+    world.edit_source("password_env = 'TEST_PASSWORD'", "password_file = 'absent'");
+    world.run(&["sync"]).exits(2).says("absent");
+    assert_eq!(hook.notices(), ["firing run_failed"]);
+    world.run(&["status"]).says("dbo.Orders").says("run_failed");
+}

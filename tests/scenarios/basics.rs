@@ -117,3 +117,18 @@ fn the_most_specific_entry_selects_and_a_dropped_table_is_told_of_once() {
     world.sync();
     assert!(world.rows(OTHER).is_empty());
 }
+
+#[test]
+fn a_pass_over_idle_tables_takes_ten_round_trips_however_many_they_are() {
+    let world = World::with_two_tables(Kind::SqlServer);
+    (0..40).for_each(|number| world.table(&format!("dbo.T{number}"), "id int PRIMARY KEY"));
+    world.configure("[[table]]\nname = 'dbo.T*'");
+    world.sync();
+    world.sql("DELETE dbo.Orders");
+    let proxies = [world.proxy_source(), world.proxy_target()];
+    world.edit_source("Encrypt=False", "Encrypt=DANGER_PLAINTEXT");
+    world.edit("Encrypt=False", "Encrypt=DANGER_PLAINTEXT");
+    world.sync();
+    let after_the_login = proxies.map(|proxy| proxy.round_trips() - 1);
+    assert!(after_the_login.iter().all(|count| (1..=10).contains(count)), "{after_the_login:?}");
+}

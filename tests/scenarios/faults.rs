@@ -32,8 +32,10 @@ fn paused_sync(world: &World, proxy: &Proxy, request: &str) -> (Running, mpsc::S
 
 #[test]
 fn a_stream_that_breaks_or_stalls_is_read_again() {
-    for fault in [Then::Cut, Then::Stall] {
+    // With one connection, the other driver carries the rows.
+    for (fault, connections) in [(Then::Cut, 4), (Then::Stall, 4), (Then::Cut, 1), (Then::Stall, 1)] {
         let world = with_a_backlog(Kind::DuckDb);
+        world.set(&format!("connections = {connections}"));
         let proxy = world.proxy_source();
         world.edit_source("Encrypt", "Command Timeout=2;Encrypt");
         proxy.during_answer(READ, 100_000, || fault);

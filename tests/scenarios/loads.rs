@@ -61,7 +61,7 @@ fn loads_under_writes(kind: Kind) {
 fn thousand_orders(kind: Kind) -> World {
     let world = World::with_two_tables(kind);
     world.sql(&format!("INSERT dbo.Orders SELECT i + 3, 'x' FROM {}", numbers(997)));
-    world.set("range_rows = 100\nconnections = 2");
+    world.set("range_rows = 100\nconnections = 3");
     world
 }
 

@@ -52,6 +52,13 @@ fn audit_marks_what_happened_last(kind: Kind) {
     let expected =
         ["1|1|one|D", "2|20|two|U", "3|30|again|I", "4|4|last|D", "5|5|five|I", "6|6|brief|D", "7|7|briefer|D"];
     assert_eq!(world.rows("SELECT id, code, body, _wl_op FROM dbo.T"), expected);
+    world.configure("derive = { succ = { sql = 'id + 1', type = 'int' } }");
+    world.sync();
+    assert_eq!(
+        world.rows("SELECT id, succ, _wl_op FROM dbo.T WHERE _wl_op <> 'D'"),
+        ["2|3|U", "3|4|I", "5|6|I"],
+        "filling a column changes no stamp"
+    );
     assert_eq!(world.rows(&format!("SELECT id FROM dbo.T WHERE _wl_at NOT BETWEEN '{before}' AND '{after}'")), ["5"]);
     world.run(&["reconcile"]).exits(0);
 }

@@ -125,3 +125,22 @@ fn what_the_time_did_not_reach_goes_first_next_time() {
     assert_eq!(results("Orders", 0), ["skipped", "equal"]);
     assert_eq!(results("Orders", 3), ["unverified", "skipped"]);
 }
+
+#[test]
+fn a_sync_between_two_tables_is_no_rewind_and_a_reload_ends_drift() {
+    let world = std::sync::Arc::new(World::with_two_tables(Kind::SqlServer));
+    world.sync();
+    let (proxy, meddler) = (world.proxy_source(), world.clone());
+    proxy.before("FROM [dbo].[Orders]", 0, move || {
+        meddler.sql("UPDATE dbo.Other SET v = 'new'");
+        meddler.sync();
+        Then::Continue
+    });
+    assert_eq!(world.run(&["reconcile", "--json"]).exits(0).table("dbo.Other")["result"], "equal");
+
+    world.warehouse.execute("DELETE dbo.Other");
+    world.run(&["reconcile"]).exits(3);
+    world.run(&["status"]).exits(3);
+    world.run(&["reload", "dbo.Other"]).exits(0);
+    world.run(&["status"]).exits(0);
+}

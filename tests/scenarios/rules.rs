@@ -10,6 +10,7 @@ in_every_target!(
     a_filter_holds_under_a_random_workload,
     columns_are_chosen_renamed_and_derived,
     a_changed_rule_brings_the_table_in_line,
+    a_renamed_key_keeps_the_rows_and_what_users_added,
     two_sources_share_a_warehouse,
 );
 
@@ -108,6 +109,7 @@ fn a_rule_that_cannot_be_kept_exactly_is_refused() {
         world.edit(&last, rule);
         last = rule.into();
         world.sync_exits(code).says(words);
+        world.run(&["check"]).exits(if code == 2 { 2 } else { 1 }).says(words);
         assert!(world.warehouse.try_rows("SELECT * FROM dbo.T").is_err(), "{rule}");
     }
 }
@@ -136,10 +138,22 @@ fn two_sources_share_a_warehouse(kind: Kind) {
         world.run(&["sync", "--config", "second.toml"])
     };
     second.sql("DELETE dbo.Orders WHERE id > 1");
-    sync_second("").exits(3).says("not made for this table");
+    sync_second("").exits(3).says("is kept for dbo.Orders of the source").says("target_schema");
+    world.run(&["adopt", "dbo.Orders", "--config", "second.toml"]).exits(3).says("is kept for");
     sync_second("[[table]]\nname = '*'\ntarget_schema = 'second'").exits(0);
     world.sql("DELETE dbo.Orders WHERE id = 1");
     assert!(world.sync().alerts().is_empty());
     assert_eq!([world.rows(ORDERS), world.rows("SELECT id, v FROM second.Orders")], [&["2|b", "3|c"][..], &["1|a"]]);
     assert_eq!(world.rows("SELECT COUNT(*), COUNT(DISTINCT source) FROM wakeline.tables"), ["4|2"]);
+}
+
+fn a_renamed_key_keeps_the_rows_and_what_users_added(kind: Kind) {
+    let world = World::with_two_tables(kind);
+    world.sync();
+    world.warehouse.execute("ALTER TABLE dbo.Orders ADD mine int");
+    world.warehouse.execute("UPDATE dbo.Orders SET mine = id * 10");
+    world.configure("[[table]]\nname = 'Orders'\nrename = { id = 'order_id' }");
+    world.sql("DELETE dbo.Orders WHERE id = 1");
+    assert_eq!(world.sync().table("dbo.Orders")["loaded"], 0);
+    assert_eq!(world.rows("SELECT * FROM dbo.Orders WHERE order_id > 0"), ["2|b|20", "3|c|30"]);
 }

@@ -67,7 +67,18 @@ fn assert_values(world: &World, table: &str, case: &Case, firsts: &[usize]) {
 }
 
 fn every_type_as_a_value(kind: Kind) {
-    let world = world_with_types(kind);
+    deliver_every_value(&world_with_types(kind));
+}
+
+/// With one connection, tiberius carries the rows in place of the faster driver.
+#[test]
+fn every_type_through_the_other_driver() {
+    let world = world_with_types(Kind::DuckDb);
+    world.set("connections = 1");
+    deliver_every_value(&world);
+}
+
+fn deliver_every_value(world: &World) {
     let tables = || CASES.iter().enumerate().map(|(number, case)| (format!("dbo.T{number}"), case));
     for (table, case) in tables() {
         world.table(&table, &format!("id int PRIMARY KEY, v {} NULL", case.declared));
@@ -85,7 +96,7 @@ fn every_type_as_a_value(kind: Kind) {
     world.run(&["reconcile"]).exits(0);
     world.run(&["reload", "*"]).exits(0);
     for (table, case) in tables() {
-        assert_values(&world, &table, case, &[1, 101]);
+        assert_values(world, &table, case, &[1, 101]);
         assert_eq!(
             world.rows(&format!("SELECT id FROM {table} WHERE v IS NULL")),
             ["0", "100", "99"],

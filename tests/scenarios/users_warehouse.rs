@@ -8,6 +8,7 @@ in_every_target!(
     indexes_views_and_columns_survive_sync_and_reload,
     what_is_in_the_way_holds_one_table_and_is_named,
     a_table_that_the_user_dropped_is_loaded_again,
+    a_table_that_the_user_put_in_its_place_is_left_alone,
 );
 
 fn indexes_views_and_columns_survive_sync_and_reload(kind: Kind) {
@@ -138,4 +139,29 @@ fn postgres_finds_a_few_changed_rows_by_the_primary_key() {
     world.sync();
     wait_until("the changes are counted", || counter("n_tup_upd") == "50");
     assert_eq!(counter("seq_tup_read"), scanned);
+}
+
+fn a_table_that_the_user_put_in_its_place_is_left_alone(kind: Kind) {
+    let world = World::with_two_tables(kind);
+    world.sync();
+    world.warehouse.execute("DROP TABLE dbo.Orders");
+    world
+        .warehouse
+        .execute("CREATE TABLE dbo.Orders (id int, v varchar(20)); INSERT INTO dbo.Orders VALUES (1, 'mine')");
+    world.sql("UPDATE dbo.Orders SET v = 'new'");
+    world.sync_exits(3).says("no longer the table that Wakeline made");
+    world.run(&["reconcile", "--repair"]).exits(3);
+    assert_eq!(world.rows(ORDERS), ["1|mine"]);
+    world.run(&["adopt", "dbo.Orders"]).exits(0);
+    assert_eq!(world.rows(ORDERS), ["1|new", "2|new", "3|new"]);
+}
+
+#[test]
+fn state_of_a_newer_format_is_refused() {
+    let world = World::with_two_tables(Kind::DuckDb);
+    world.sync();
+    world.warehouse.execute("UPDATE wakeline.format SET version = 2");
+    world.sql("DELETE dbo.Orders");
+    world.sync_exits(1).says("of format 2").says("upgrade Wakeline");
+    assert_eq!(world.rows(ORDERS), FIRST_ROWS);
 }

@@ -47,7 +47,7 @@ impl Warehouse {
                 assert_eq!(had, old, "a table was altered from a layout that it does not have");
                 self.tables.insert(name.clone(), (layout.clone(), batches::in_layout(rows, layout)));
             }
-            Action::AddColumns(_) => unreachable!("a pass adopts no table"),
+            Action::Adopt { .. } => unreachable!("a pass adopts no table"),
             Action::StartLoad => drop(self.side.insert(name.clone(), SideTables::default())),
             Action::Copy(rows) => {
                 let copy = &mut self.side.get_mut(name).unwrap().copy;

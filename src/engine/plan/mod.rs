@@ -16,8 +16,8 @@ use crate::{
     config::{Policy, TableRule},
     error::{Error, Result},
     model::{
-        Alert, AlertKind, Clock, Instance, Layout, Load, Lsn, Mode, Position, Replaces, Replica, SourceTable, Survey,
-        TableName, TableState,
+        Alert, AlertKind, Clock, Column, Instance, Layout, Load, Lsn, Mode, Position, Replaces, Replica, SourceTable,
+        Survey, TableName, TableState,
     },
     source::{Reading, scripts},
     target::{Action, Inventory},
@@ -97,6 +97,15 @@ struct Case<'a> {
 
 impl<'a> Case<'a> {
     fn step(&mut self, state: &TableState, forced: bool) -> Result<Step> {
+        let target = self.rule.target(self.name);
+        if state.replica.as_ref().and_then(Replica::published).is_some_and(|it| it.target == target)
+            && self.planner.inventory.is_unmarked(&target)
+        {
+            return Err(Error::refused(format!(
+                "the warehouse's {target} is no longer the table that Wakeline made, or has lost its mark"
+            ))
+            .remedy(format!("rename or drop it, or take it over with `wakeline adopt {}`", self.name.as_argument())));
+        }
         let Some(replica) = &state.replica else { return self.start_over(self.table(None)?, None, false, None) };
         let is_published = replica.published().is_some();
         let continuity = continuity(replica, self.planner.survey);
@@ -124,7 +133,6 @@ impl<'a> Case<'a> {
             let cause = self.notice("its table in the warehouse is gone, so it is loaded again");
             return self.start_over(table, Some(replica), false, Some(cause));
         }
-        let target = self.rule.target(self.name);
         if replica.layout.target.folded() != target.folded() {
             let cause = self.notice(format!("it is loaded into {target}; {} stays as it is", replica.layout.target));
             return self.start_over(table, Some(replica), false, Some(cause));
@@ -191,6 +199,15 @@ impl<'a> Case<'a> {
 
     /// No change since the position is missing from `instance`.
     fn go_on(&mut self, table: &'a SourceTable, instance: &Instance, replica: &Replica, forced: bool) -> Result<Step> {
+        if let Some(renamed) = self.shaper(table).renamed(&replica.layout).filter(|_| replica.load.is_none() && !forced)
+        {
+            self.alerts.push(self.notice("some of its columns were renamed in the warehouse, as the config says"));
+            let actions = vec![Action::Reshape(replica.layout.clone())];
+            return Ok(Step::Change {
+                replica: Box::new(Replica { layout: Arc::new(renamed), ..replica.clone() }),
+                actions,
+            });
+        }
         let reading = self.reading(table, instance, replica.published())?;
         let (remedies, mut reasons): (Vec<_>, Vec<_>) =
             differences(&replica.layout, &reading.layout).into_iter().unzip();
@@ -225,7 +242,12 @@ impl<'a> Case<'a> {
             published => published.cloned().map_or(Replaces::Nothing, Replaces::Stale),
         };
         let cause = remedy.map(|_| self.notice(format!("{reasons}; the table is being copied again")));
-        Ok(load(next, table, replaces, false, cause, reshape))
+        let is_unsettled = |column: &&Column| replica.layout.column(&column.name) != Some(column);
+        let filling: Vec<_> =
+            next.layout.columns.iter().filter(is_unsettled).map(|column| column.name.clone()).collect();
+        let mut step = load(next, table, replaces, false, cause, reshape);
+        step.load().into_iter().for_each(|load| load.filling.extend(filling.clone()));
+        Ok(step)
     }
 
     /// Begins a load from the present, whatever the position was.
@@ -286,6 +308,7 @@ impl<'a> Case<'a> {
         if !self.planner.inventory.has(&layout.target) {
             return Ok(());
         }
+        self.planner.inventory.require_unclaimed(&layout.target, self.name)?;
         Err(Error::refused(format!("the warehouse already has a {} that was not made for this table", layout.target))
             .remedy(format!(
                 "rename or drop that one, or take it over with `wakeline adopt {}`",

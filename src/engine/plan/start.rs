@@ -105,8 +105,11 @@ pub(super) fn load(
     let is_gone = |old: &Partition| table.partitions.binary_search_by_key(&old.id, |it| it.id).is_err();
     let awaits_switch = replica.partitions.iter().any(is_gone)
         || replica.load.as_ref().is_some_and(|load| load.progress == Progress::AwaitingSwitch);
+    // Under another key, the old rows cannot be matched, and go with whatever the user had added to them.
+    let loses_rows = matches!(&replaces, Replaces::Stale(old) if !replica.layout.keeps_key_of(old));
     let load = Load {
-        rescue: (rescue || owed_rescue) && replaces != Replaces::Nothing,
+        filling: replica.load.as_ref().map_or(Vec::new(), |load| load.filling.clone()),
+        rescue: (rescue || owed_rescue || loses_rows) && replaces != Replaces::Nothing,
         cause: [owed_cause, cause].into_iter().flatten().max_by_key(|alert| alert.kind.needs_attention()),
         gap_from: replica.load.as_ref().and_then(|load| load.gap_from).filter(|_| replaces != Replaces::Nothing),
         replaces,

@@ -48,11 +48,7 @@ impl<'a> Shaper<'a> {
                 Error::refused(format!("the column {} is of a type that cannot be carried: {name}", source.name))
                     .remedy("name the column in this table's `exclude`")
             })?;
-            let renamed = self.rule.rename.iter().find(|(from, _)| self.is_named(source, from)).map(|(_, to)| to);
-            columns.push(carried(
-                Column { origin, ..Column::new(renamed.unwrap_or(&source.name), source.id, declared) },
-                old,
-            ));
+            columns.push(carried(Column { origin, ..Column::new(self.stored_name(source), source.id, declared) }, old));
         }
         for (name, derived) in &self.rule.derive {
             let declared = derived.sql_type.with_collation(self.survey.collation.as_deref());
@@ -61,6 +57,28 @@ impl<'a> Shaper<'a> {
             columns.extend(column.map(|column| carried(column, old)));
         }
         Ok(columns)
+    }
+
+    fn stored_name(&self, column: &'a SourceColumn) -> &'a String {
+        self.rule.rename.iter().find(|(from, _)| self.is_named(column, from)).map_or(&column.name, |(_, to)| to)
+    }
+
+    /// `old` with the names that the rule now gives to the same columns, if any differ.
+    pub fn renamed(&self, old: &Layout) -> Option<Layout> {
+        let mut layout = None;
+        for (place, column) in old.columns.iter().enumerate() {
+            let is_same = |it: &&SourceColumn| {
+                it.id == column.id
+                    && (it.computed || matches!(&column.origin, Origin::Column(name) if *name == it.name))
+            };
+            let name = self.table.columns.iter().find(is_same).map(|source| self.stored_name(source));
+            if let Some(name) =
+                name.filter(|name| **name != column.name && name.to_lowercase() != column.name.to_lowercase())
+            {
+                layout.get_or_insert_with(|| old.clone()).columns[place].name.clone_from(name);
+            }
+        }
+        layout
     }
 
     /// A computed column must not bring in, by another road, a column that is left out.

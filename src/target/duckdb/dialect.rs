@@ -50,10 +50,11 @@ impl Dialect for DuckSql {
     }
 
     fn catalog(&self) -> &'static str {
-        "SELECT t.schema_name AS table_schema, t.table_name, c.schema_name AS parent_schema, c.referenced_table AS parent_name \
+        "SELECT t.schema_name AS table_schema, t.table_name, c.schema_name AS parent_schema, c.referenced_table AS parent_name, \
+         t.comment IS NOT NULL AS is_marked \
          FROM duckdb_tables() AS t LEFT JOIN duckdb_constraints() AS c \
          ON c.table_oid = t.table_oid AND c.constraint_type = 'FOREIGN KEY' WHERE t.database_name = current_database() \
-         UNION ALL SELECT schema_name, view_name, NULL, NULL FROM duckdb_views() WHERE database_name = current_database();"
+         UNION ALL SELECT schema_name, view_name, NULL, NULL, false FROM duckdb_views() WHERE database_name = current_database();"
     }
 
     fn describe(&self, table: &TableName) -> String {

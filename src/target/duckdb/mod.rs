@@ -239,6 +239,18 @@ impl Database for DuckDb {
         })?
     }
 
+    /// An update takes several times as long, and its undo records cannot be spilled. But only an update keeps the
+    /// user's own columns, and gets past their indexes.
+    async fn prefers_replacing(&mut self, layout: &Layout) -> Result<bool> {
+        let [schema, table] = [&layout.target.schema, &layout.target.table].map(|name| DuckSql.literal(name));
+        let sql = format!(
+            "SELECT 1 FROM duckdb_tables() WHERE database_name = current_database() AND schema_name = {schema} \
+             AND table_name = {table} AND index_count = 0 AND column_count = {};",
+            layout.fields().len()
+        );
+        Ok(!self.query(&sql).await?.is_empty())
+    }
+
     async fn advise(&mut self, layouts: &[Arc<Layout>]) -> Result<Advice> {
         let folder = std::path::Path::new(".").join(self.path.parent().unwrap_or(&self.path));
         let obstacle = tempfile::tempfile_in(&folder).err().map(|error| {

@@ -92,7 +92,8 @@ impl Dialect for PgSql {
 
     /// A name with capitals is another than any of ours.
     fn catalog(&self) -> &'static str {
-        "SELECT n.nspname AS table_schema, t.relname AS table_name, pn.nspname AS parent_schema, p.relname AS parent_name \
+        "SELECT n.nspname AS table_schema, t.relname AS table_name, pn.nspname AS parent_schema, p.relname AS parent_name, \
+         obj_description(t.oid, 'pg_class') IS NOT NULL AS is_marked \
          FROM pg_class AS t JOIN pg_namespace AS n ON n.oid = t.relnamespace \
          LEFT JOIN pg_constraint AS c ON c.conrelid = t.oid AND c.contype = 'f' \
          LEFT JOIN pg_class AS p ON p.oid = c.confrelid LEFT JOIN pg_namespace AS pn ON pn.oid = p.relnamespace \

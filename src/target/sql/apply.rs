@@ -56,15 +56,20 @@ impl<'a> Statements<'a> {
         Upsert { insert_if, ..Upsert::all(self.dialect, self.layout, source) }.statements(self.dialect)
     }
 
+    /// Applies verdicts by deleting and inserting, where staged and stored rows have the same columns.
+    pub fn replace(&self, staged: &Staged) -> Vec<String> {
+        self.replace_rows(&self.table(), &self.dialect.scratch(staged.id))
+    }
+
     /// Makes the table's rows those of the copy. Rows that are right already are not touched.
     pub fn overwrite(&self) -> Vec<String> {
-        let update_if = Some(self.dialect.differs(self.layout));
+        let update_if = Some(self.dialect.differs(self.layout, &[]));
         Upsert { update_if, ..Upsert::all(self.dialect, self.layout, self.dialect.table(&self.copy)) }
             .statements(self.dialect)
     }
 
-    pub fn record_differences(&self, at: i64) -> Vec<String> {
-        let record = modes::record_differences(self.dialect, self.layout, &self.dialect.table(&self.copy), at);
+    pub fn record_differences(&self, at: i64, filling: &[String]) -> Vec<String> {
+        let record = modes::record_differences(self.dialect, self.layout, &self.dialect.table(&self.copy), at, filling);
         record.into_iter().chain(self.drop_side_tables()).collect()
     }
 
@@ -80,7 +85,7 @@ impl<'a> Statements<'a> {
     /// Saves the rows that publishing will remove or overwrite: all of them, if the layout changes too.
     pub fn rescue(&self, old: &Layout, into: &TableName) -> String {
         let is_comparable = self.dialect.stored(old) == self.dialect.stored(self.layout) && old.key == self.layout.key;
-        let unchanged = format!(" AND NOT ({})", self.dialect.differs(self.layout));
+        let unchanged = format!(" AND NOT ({})", self.dialect.differs(self.layout, &[]));
         let condition = if is_comparable { self.not_in_copy(&unchanged) } else { "1 = 1".into() };
         self.dialect.save_rows(into, &self.table(), &condition)
     }
@@ -112,14 +117,18 @@ impl<'a> Statements<'a> {
 
     /// Takes every changed key out of the copy, however often it was read, and puts back those that exist.
     pub fn replay(&self) -> Vec<String> {
-        let (copy, kept) = (self.dialect.table(&self.copy), self.dialect.table(&self.kept));
+        self.replace_rows(&self.dialect.table(&self.copy), &self.dialect.table(&self.kept))
+    }
+
+    fn replace_rows(&self, table: &str, verdicts: &str) -> Vec<String> {
         let same_key = self.dialect.same_staged_key(self.layout);
         let names = list(self.dialect.staged(self.layout).iter().map(|slot| self.dialect.quote(&slot.name)));
-        let is_present = format!("{same_key} AND t.{VERDICT} = {UPDATE_IF_PRESENT}");
+        let is_present =
+            format!("t.{VERDICT} = {UPDATE_IF_PRESENT} AND EXISTS (SELECT 1 FROM {table} AS s WHERE {same_key})");
         vec![
-            self.dialect.update(&kept, &format!("{VERDICT} = {UPSERT}"), &copy, &is_present),
-            self.dialect.delete(&copy, &format!("EXISTS (SELECT 1 FROM {kept} AS s WHERE {same_key})")),
-            format!("INSERT INTO {copy} ({names}) SELECT {names} FROM {kept} WHERE {VERDICT} = {UPSERT};"),
+            self.dialect.update_where(verdicts, &format!("{VERDICT} = {UPSERT}"), &is_present),
+            self.dialect.delete(table, &format!("EXISTS (SELECT 1 FROM {verdicts} AS s WHERE {same_key})")),
+            format!("INSERT INTO {table} ({names}) SELECT {names} FROM {verdicts} WHERE {VERDICT} = {UPSERT};"),
         ]
     }
 
@@ -138,6 +147,7 @@ impl<'a> Statements<'a> {
     }
 
     pub fn promote(&self) -> Vec<String> {
-        self.dialect.promote(&self.copy, self.layout).into_iter().chain(self.drop_side_tables()).collect()
+        let mark = self.dialect.mark(&self.layout.target);
+        self.dialect.promote(&self.copy, self.layout).into_iter().chain([mark]).chain(self.drop_side_tables()).collect()
     }
 }

@@ -62,6 +62,17 @@ pub trait Dialect: Send + Sync {
         self.staged(layout)
     }
 
+    fn stored_but(&self, layout: &Layout, names: &[String]) -> Vec<Slot> {
+        let is_kept =
+            |slot: &Slot| layout.key.contains(&slot.column) || !names.contains(&layout.columns[slot.column].name);
+        self.stored(layout).into_iter().filter(is_kept).collect()
+    }
+
+    /// Marks a table as ours, in a way that survives a backup. Any comment counts, since users write their own.
+    fn mark(&self, table: &TableName) -> String {
+        format!("COMMENT ON TABLE {} IS 'Kept by Wakeline';", self.table(table))
+    }
+
     /// Whether a stored row `t` has the key of a staged row `s`, byte for byte.
     fn same_key(&self, layout: &Layout) -> String {
         let key = self.stored(layout).into_iter().filter(|slot| layout.key.contains(&slot.column));
@@ -73,9 +84,9 @@ pub trait Dialect: Send + Sync {
         self.same_key(layout)
     }
 
-    /// Whether a stored row `t` differs at all from a staged row `s`. Never NULL.
-    fn differs(&self, layout: &Layout) -> String {
-        let slots = self.stored(layout);
+    /// Whether a stored row `t` differs at all from a staged row `s`, `but` in some columns. Never NULL.
+    fn differs(&self, layout: &Layout, but: &[String]) -> String {
+        let slots = self.stored_but(layout, but);
         let stored = list(slots.iter().map(|slot| format!("t.{}", self.quote(&slot.name))));
         format!("row({stored}) IS DISTINCT FROM row({})", list(slots.into_iter().map(|slot| slot.value)))
     }

@@ -58,6 +58,11 @@ pub trait Database: Send {
 
     async fn advise(&mut self, layouts: &[Arc<Layout>]) -> Result<Advice>;
 
+    /// Whether to delete and insert a table's rows in place of updating them.
+    async fn prefers_replacing(&mut self, _layout: &Layout) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Lets readers in, where a connection keeps them out.
     async fn rest(&mut self) -> Result<()> {
         Ok(())
@@ -84,6 +89,7 @@ struct CatalogRow {
     table_name: String,
     parent_schema: Option<String>,
     parent_name: Option<String>,
+    is_marked: bool,
 }
 
 impl CatalogRow {
@@ -136,23 +142,24 @@ impl<D: Database> SqlTarget<D> {
         Ok(self.scratch_tables - 1)
     }
 
-    /// Drops the scratch tables from `first` on.
-    async fn drop_scratch(&mut self, first: usize) -> Result<()> {
+    /// Drops the scratch tables from `first` on, in one round trip with the statement `before`.
+    async fn drop_scratch(&mut self, first: usize, before: &str) -> Result<()> {
         if self.scratch_tables > first {
             let dialect = &*self.writer().await?;
             let drops: String =
                 (first..self.scratch_tables).map(|id| format!("DROP TABLE {};", dialect.scratch(id))).collect();
+            self.database.execute(&format!("{before}{drops}")).await?;
             self.scratch_tables = first;
-            self.database.execute(&drops).await?;
         }
         Ok(())
     }
 
     async fn write_all(&mut self, writes: &mut [Write], states: usize) -> Result<()> {
         let dialect = &*self.writer().await?;
-        self.database.execute("BEGIN TRANSACTION;").await?;
+        let mut save = state::save(dialect, states);
+        save[0].insert_str(0, "BEGIN TRANSACTION; ");
         // First, so that a stale run waits here for the newer one, and then fails.
-        if self.execute_all(state::save(dialect, states)).await? != writes.len() as u64 {
+        if self.execute_all(save).await? != writes.len() as u64 {
             return Err(Error::new(
                 Kind::Locked,
                 "another run has moved the warehouse on, so this one wrote nothing more",
@@ -174,7 +181,7 @@ impl<D: Database> SqlTarget<D> {
         for (name, statements) in late_deletes.into_iter().rev() {
             self.execute_all(statements).await.map_err(|error| error.during("deleting").in_table(&name))?;
         }
-        self.database.execute("COMMIT;").await.map(drop)
+        self.drop_scratch(0, "COMMIT;").await
     }
 
     /// Given a `late` list, deletes go there: other tables' rows may refer to the rows until those have changed too.
@@ -194,15 +201,19 @@ impl<D: Database> SqlTarget<D> {
         };
         let statements: Vec<_> = match action {
             Action::Reshape(old) => reshape::statements(sql.dialect, old, sql.layout, version),
-            Action::AddColumns(names) => reshape::add_columns(sql.dialect, sql.layout, names),
+            Action::Adopt { columns, needs_mark } => {
+                let mark = needs_mark.then(|| sql.dialect.mark(&sql.layout.target));
+                reshape::add_columns(sql.dialect, sql.layout, columns).into_iter().chain(mark).collect()
+            }
             Action::StartLoad => sql.start_load(),
             Action::Copy(rows) => return self.database.append(&sql.copy_place(), sql.layout, rows.read()?).await,
             Action::Apply(staged) if sql.layout.mode != Mode::Mirror => {
                 modes::apply(sql.dialect, sql.layout, &sql.dialect.scratch(staged.id))
             }
+            Action::Apply(staged) if self.database.prefers_replacing(sql.layout).await? => sql.replace(staged),
             Action::Apply(staged) => defer(sql.delete(staged)).into_iter().chain(sql.upsert(staged)).collect(),
             Action::Keep(staged) => sql.keep(staged),
-            Action::Publish { over, rescue, is_key_unique, at, gap_from } => {
+            Action::Publish { over, rescue, is_key_unique, at, gap_from, filling } => {
                 self.execute_all(sql.replay()).await?;
                 if !*is_key_unique && !self.database.query(&sql.find_duplicate()).await?.is_empty() {
                     return Err(Error::refused("several rows have the same key")
@@ -220,10 +231,21 @@ impl<D: Database> SqlTarget<D> {
                         statements
                     }
                     (over, _) => {
-                        let create = over.is_none().then(|| sql.dialect.create_table(&sql.layout.indexed()));
+                        let create = over
+                            .is_none()
+                            .then(|| {
+                                [sql.dialect.create_table(&sql.layout.indexed()), sql.dialect.mark(&sql.layout.target)]
+                            })
+                            .into_iter()
+                            .flatten();
                         let gap = gap_from
                             .map(|from| state::record_gap(sql.dialect, &self.source, &sql.layout.target, from, *at));
-                        before.into_iter().chain(create).chain(sql.record_differences(*at)).chain(gap).collect()
+                        before
+                            .into_iter()
+                            .chain(create)
+                            .chain(sql.record_differences(*at, filling))
+                            .chain(gap)
+                            .collect()
                     }
                 }
             }
@@ -254,7 +276,7 @@ impl<D: Database> Target for SqlTarget<D> {
         let Some(dialect) = self.database.connect(false).await? else { return Ok(Inventory::default()) };
         let catalog = match self.fresh_catalog.take() {
             Some(catalog) => catalog,
-            None => self.read_catalog(&*dialect).await?,
+            None => self.query(dialect.catalog()).await?,
         };
         let reference = |row: &CatalogRow| {
             Some((row.table(), TableName::new(row.parent_schema.as_ref()?, row.parent_name.as_ref()?).folded()))
@@ -265,8 +287,9 @@ impl<D: Database> Target for SqlTarget<D> {
             naming: Naming(Some(dialect.clone())),
             ..Inventory::default()
         };
+        inventory.unmarked = catalog.iter().filter(|row| !row.is_marked).map(CatalogRow::table).collect();
         if inventory.has(&TableName::new(STATE_SCHEMA, state::TABLES)) {
-            inventory.states = self.read_states(&*dialect).await?;
+            self.read_states(&*dialect, &mut inventory).await?;
         }
         Ok(inventory)
     }
@@ -283,20 +306,15 @@ impl<D: Database> Target for SqlTarget<D> {
         }
         let (layout, rows) = state::rows(&self.source, writes)?;
         let states = self.fill_scratch(&layout, false, Box::new([Ok(rows)].into_iter())).await?;
-        let result = self.write_all(writes, states).await;
-        match &result {
-            Err(error) if error.kind != Kind::Refused => return result.map_err(|error| Error { table: None, ..error }),
-            Err(_) => {
-                // If this fails the connection is lost, and the next call says so.
-                let rollback = self.writer().await.map(|dialect| dialect.rollback());
-                if rollback.is_err() || self.database.execute(rollback?).await.is_err() {
-                    return result;
-                }
-            }
-            Ok(()) => {}
+        let Err(error) = self.write_all(writes, states).await else { return Ok(()) };
+        if error.kind != Kind::Refused {
+            return Err(Error { table: None, ..error });
         }
-        self.drop_scratch(states).await?;
-        result
+        // If this fails the connection is lost, and the next call says so.
+        if let Ok(dialect) = self.writer().await {
+            let _ = self.drop_scratch(states, dialect.rollback()).await;
+        }
+        Err(error)
     }
 
     async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()> {
@@ -323,7 +341,7 @@ impl<D: Database> Target for SqlTarget<D> {
     }
 
     async fn rest(&mut self) -> Result<()> {
-        self.drop_scratch(0).await?;
+        self.drop_scratch(0, "").await?;
         self.database.rest().await
     }
 

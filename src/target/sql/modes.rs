@@ -63,10 +63,16 @@ pub fn apply(dialect: &dyn Dialect, layout: &Layout, staged: &str) -> Vec<String
 }
 
 /// Records, as of the time `at`, each way in which the live rows differ from those of the table `copy`.
-pub fn record_differences(dialect: &dyn Dialect, layout: &Layout, copy: &str, at: i64) -> Vec<String> {
+pub fn record_differences(
+    dialect: &dyn Dialect,
+    layout: &Layout,
+    copy: &str,
+    at: i64,
+    filling: &[String],
+) -> Vec<String> {
     let mut upsert = Upsert::all(dialect, layout, copy.into());
     let (table, on, live) = (upsert.table.clone(), upsert.on.clone(), is_live(layout.mode));
-    let (at, differs) = (time_literal(dialect, at), dialect.differs(layout));
+    let (at, differs) = (time_literal(dialect, at), dialect.differs(layout, &[]));
     let end_unless = |assignments: String, also: &str| {
         dialect.update_where(
             &table,
@@ -83,7 +89,12 @@ pub fn record_differences(dialect: &dyn Dialect, layout: &Layout, copy: &str, at
         ];
     }
     let stamp = |operation: String| [(AUDIT_OPERATION.to_owned(), operation), (AUDIT_AT.to_owned(), at.clone())];
-    upsert.update.extend(stamp(format!("CASE WHEN {live} THEN 'U' ELSE 'I' END")));
+    // Filling a new column is no change of the row, which keeps its stamp.
+    let is_as_it_was = format!("{live} AND NOT ({})", dialect.differs(layout, filling));
+    let restamp = |(name, value): (String, String)| {
+        (name.clone(), format!("CASE WHEN {is_as_it_was} THEN t.{name} ELSE {value} END"))
+    };
+    upsert.update.extend(stamp(format!("CASE WHEN {live} THEN 'U' ELSE 'I' END")).map(restamp));
     upsert.insert.extend(stamp("'I'".into()));
     upsert.update_if = Some(format!("(NOT ({live}) OR {differs})"));
     [vec![end_unless(format!("{AUDIT_OPERATION} = 'D', {AUDIT_AT} = {at}"), "")], upsert.statements(dialect)].concat()

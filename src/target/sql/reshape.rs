@@ -1,12 +1,19 @@
 //! Altering a table from one layout to another, without ever dropping a column.
 
 use super::dialect::Dialect;
-use crate::model::Layout;
+use crate::model::{Column, Layout};
 
 /// A column whose name is needed for other values is kept under a name made with `version`.
 pub fn statements(dialect: &dyn Dialect, old: &Layout, new: &Layout, version: i64) -> Vec<String> {
     let table = &new.target;
     let old_slots = dialect.stored(old);
+    let is_but_renamed = |(was, is): (&Column, &Column)| Column { name: is.name.clone(), ..was.clone() } == *is;
+    if (old.columns.len(), &old.key, old.storage) == (new.columns.len(), &new.key, new.storage)
+        && old.columns.iter().zip(&new.columns).all(is_but_renamed)
+    {
+        let pairs = old_slots.iter().zip(dialect.stored(new)).filter(|(was, is)| was.name != is.name);
+        return pairs.map(|(was, is)| dialect.rename_column(table, &was.name, &is.name)).collect();
+    }
     let has_new_key = !new.has_key_of(old);
     let mut statements = if has_new_key { dialect.drop_key(&old.indexed()) } else { Vec::new() };
     for slot in dialect.stored(new) {

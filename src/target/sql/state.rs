@@ -1,12 +1,12 @@
 //! The tables in the schema `wakeline`, and the format of what they hold.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use arrow::{
     array::{ArrayRef, RecordBatch, StringArray},
     compute::cast,
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
@@ -17,7 +17,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     model::{Check, Column, Layout, SqlType, Storage, TableName, TableState},
-    target::{STATE_SCHEMA, Write},
+    target::{Inventory, STATE_SCHEMA, Write},
 };
 
 /// Raised whenever an older binary would misread what a newer one writes.
@@ -57,6 +57,7 @@ fn tables_layout() -> Layout {
         ("version", SqlType::BigInt),
         ("phase", word.clone()),
         ("lsn", word),
+        ("target", json.clone()),
         ("state", json.clone()),
         ("layout", json),
     ];
@@ -97,6 +98,7 @@ pub fn rows(source: &str, writes: &[Write]) -> Result<(Layout, RecordBatch)> {
             Some(state.version.to_string()),
             Some(state.phase().to_owned()),
             state.replica.as_ref().map(|replica| replica.position.lsn.to_string()),
+            state.replica.as_ref().filter(|_| !state.dormant).map(|replica| replica.layout.target.folded().bracketed()),
             Some(json.to_string()),
             layout.map(|layout| layout.to_string()),
         ];
@@ -118,14 +120,15 @@ pub fn save(dialect: &dyn Dialect, scratch: usize) -> Vec<String> {
     upsert.statements(dialect)
 }
 
-#[derive(Deserialize)]
-struct FormatRow {
-    version: i64,
-}
-
+/// Any later format must keep these columns, so that this version can see that it is out of date.
 #[derive(Deserialize)]
 struct StateRow {
-    state: String,
+    format: i64,
+    source: Option<String>,
+    table_schema: Option<String>,
+    table_name: Option<String>,
+    target: Option<String>,
+    state: Option<String>,
     layout: Option<String>,
 }
 
@@ -135,8 +138,8 @@ struct CheckRow {
 }
 
 impl StateRow {
-    fn parse(&self) -> serde_json::Result<TableState> {
-        let mut json: Value = serde_json::from_str(&self.state)?;
+    fn parse(&self, state: &str) -> serde_json::Result<TableState> {
+        let mut json: Value = serde_json::from_str(state)?;
         if let (Some(place), Some(layout)) = (json.pointer_mut("/replica/layout"), &self.layout) {
             *place = serde_json::from_str(layout)?;
         }
@@ -145,26 +148,9 @@ impl StateRow {
 }
 
 impl<D: Database> SqlTarget<D> {
-    /// Lists the warehouse's tables, and makes sure that any state among them is of a format that is understood.
-    pub(super) async fn read_catalog(&mut self, dialect: &dyn Dialect) -> Result<Vec<CatalogRow>> {
-        let catalog: Vec<CatalogRow> = self.query(dialect.catalog()).await?;
-        let format = format_layout().target;
-        if catalog.iter().any(|row| row.table() == format) {
-            let sql = format!("SELECT {} FROM {};", dialect.quote("version"), dialect.table(&format));
-            if let Some(row) = self.query::<FormatRow>(&sql).await?.iter().find(|row| row.version > FORMAT_VERSION) {
-                let message = format!(
-                    "the warehouse's state is of format {}, and this Wakeline knows only {FORMAT_VERSION}",
-                    row.version
-                );
-                return Err(Error::failed(message).remedy("upgrade Wakeline on this machine"));
-            }
-        }
-        Ok(catalog)
-    }
-
     pub(super) async fn create_state(&mut self) -> Result<()> {
         let dialect = &*self.writer().await?;
-        let catalog = self.read_catalog(dialect).await?;
+        let catalog: Vec<CatalogRow> = self.query(dialect.catalog()).await?;
         let format = format_layout();
         if catalog.iter().any(|row| row.table() == format.target) {
             self.fresh_catalog = Some(catalog);
@@ -183,21 +169,11 @@ impl<D: Database> SqlTarget<D> {
         self.execute_all(statements).await.map(drop)
     }
 
-    /// This source's rows of one of our tables.
-    async fn own_rows<T: DeserializeOwned>(
-        &mut self,
-        dialect: &dyn Dialect,
-        table: &str,
-        columns: &[&str],
-    ) -> Result<Vec<T>> {
-        let (columns, table) = (list(columns.iter().map(|it| dialect.quote(it))), TableName::new(STATE_SCHEMA, table));
-        let (table, source) = (dialect.table(&table), dialect.literal(&self.source));
-        self.query(&format!("SELECT {columns} FROM {table} WHERE {} = {source};", dialect.quote("source"))).await
-    }
-
     pub(super) async fn read_checks(&mut self) -> Result<Vec<Check>> {
         let dialect = &*self.reader().await?;
-        let rows: Vec<CheckRow> = self.own_rows(dialect, CHECKS, &["result"]).await?;
+        let (table, source) = (dialect.table(&checks_layout().target), dialect.literal(&self.source));
+        let rows: Vec<CheckRow> =
+            self.query(&format!("SELECT t.result FROM {table} AS t WHERE t.source = {source};")).await?;
         let checks = rows.iter().map(|row| serde_json::from_str(&row.result)).collect::<Result<_, _>>();
         checks
             .map_err(|error| Error::failed(format!("a row of wakeline.checks is damaged: {error}")).remedy("delete it"))
@@ -211,12 +187,35 @@ impl<D: Database> SqlTarget<D> {
         self.execute_all(Upsert::all(dialect, &layout, dialect.scratch(scratch)).statements(dialect)).await.map(drop)
     }
 
-    pub(super) async fn read_states(&mut self, dialect: &dyn Dialect) -> Result<BTreeMap<TableName, TableState>> {
-        let rows: Vec<StateRow> = self.own_rows(dialect, TABLES, &["state", "layout"]).await?;
-        let states = rows.iter().map(|row| row.parse().map(|state| (state.name.clone(), state)));
-        states.collect::<Result<_, _>>().map_err(|error| {
+    pub(super) async fn read_states(&mut self, dialect: &dyn Dialect, inventory: &mut Inventory) -> Result<()> {
+        let [format, tables] = [format_layout(), tables_layout()].map(|layout| dialect.table(&layout.target));
+        let own =
+            |column| format!("CASE WHEN t.source = {} THEN t.{column} END AS {column}", dialect.literal(&self.source));
+        let sql = format!(
+            "SELECT f.version AS format, t.source, t.table_schema, t.table_name, t.target, {}, {} \
+             FROM {format} AS f LEFT JOIN {tables} AS t ON 1 = 1;",
+            own("state"),
+            own("layout")
+        );
+        let rows: Vec<StateRow> = self.query(&sql).await?;
+        if let Some(StateRow { format, .. }) = rows.iter().find(|row| row.format > FORMAT_VERSION) {
+            let message =
+                format!("the warehouse's state is of format {format}, and this Wakeline knows only {FORMAT_VERSION}");
+            return Err(Error::failed(message).remedy("upgrade Wakeline on this machine"));
+        }
+        let states =
+            rows.iter().filter_map(|row| Some(row.parse(row.state.as_ref()?).map(|state| (state.name.clone(), state))));
+        let claim = |row: &StateRow| {
+            Some((
+                row.target.clone()?,
+                (row.source.clone()?, TableName::new(row.table_schema.as_ref()?, row.table_name.as_ref()?)),
+            ))
+        };
+        inventory.claims = rows.iter().filter_map(claim).collect();
+        inventory.states = states.collect::<Result<_, _>>().map_err(|error| {
             Error::failed(format!("a row of wakeline.tables is damaged: {error}"))
                 .remedy("restore it, or delete the row and take the table over again with `wakeline adopt`")
-        })
+        })?;
+        Ok(())
     }
 }

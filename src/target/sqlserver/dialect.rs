@@ -182,8 +182,15 @@ impl Dialect for TSql {
         key.map(same).collect::<Vec<_>>().join(" AND ")
     }
 
-    fn differs(&self, layout: &Layout) -> String {
-        let slots = self.stored(layout);
+    fn mark(&self, table: &TableName) -> String {
+        let (schema, table) = (literal(&table.schema), literal(&table.table));
+        format!(
+            "EXEC sys.sp_addextendedproperty N'wakeline', N'Kept by Wakeline', N'SCHEMA', {schema}, N'TABLE', {table};"
+        )
+    }
+
+    fn differs(&self, layout: &Layout, but: &[String]) -> String {
+        let slots = self.stored_but(layout, but);
         let side = |value: fn(&Slot) -> String| {
             list(slots.iter().flat_map(|it| exact(&layout.columns[it.column].carried, &value(it))))
         };

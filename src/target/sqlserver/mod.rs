@@ -18,7 +18,7 @@ use crate::{
     error::{Error, Result},
     model::{Layout, bracket, literal},
     spool::{Batches, Sink},
-    tds::{Connection, Decoder, Parameter, Role, wire},
+    tds::{Connection, Decoder, Parameter, Role, major_version, wire},
 };
 
 /// Any error ends the transaction, and nothing is cut short or rounded without one. A table that a reader has
@@ -69,8 +69,7 @@ impl Database for SqlServer {
         if self.session.is_none() {
             let mut connection = Connection::open(&self.settings, Role::Target).await?;
             let version: String = connection.query(SESSION, &[]).await?.row()?;
-            let major = version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(10);
-            self.session = Some((connection, TSql { major_version: major, apply: self.apply }));
+            self.session = Some((connection, TSql { major_version: major_version(&version), apply: self.apply }));
         }
         Ok(Some(Arc::new(self.session()?.1)))
     }

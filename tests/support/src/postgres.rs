@@ -157,6 +157,15 @@ impl Postgres {
         )
     }
 
+    /// psql, logged in to this database.
+    pub fn psql(&self) -> Command {
+        let mut command = Command::new("psql");
+        command.args(["-X", "-q", "-v", "ON_ERROR_STOP=1", "-h", &self.host, "-p", &self.port.to_string()]);
+        command.args(["-U", self.server.get_user().unwrap_or("postgres"), &self.database]).env("PGSSLMODE", "disable");
+        command.env("PGPASSWORD", &*String::from_utf8_lossy(self.server.get_password().unwrap_or_default()));
+        command
+    }
+
     /// Each row as its values with `|` between them, sorted.
     pub fn try_execute(&self, sql: &str) -> Result<Vec<String>, String> {
         self.connection.try_execute(sql)

@@ -1,4 +1,4 @@
-//! A network that fails on cue. It reads what passes, so connections through it must be in plain text.
+//! A network that fails on cue. It reads what passes, so connections through it must be in plain text after the login.
 
 use std::{
     io::{Read, Write},

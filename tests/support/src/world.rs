@@ -184,7 +184,7 @@ impl World {
         self.edit_part(
             part,
             &format!("Server={host},{port}"),
-            &format!("Encrypt=DANGER_PLAINTEXT;Server=127.0.0.1,{}", proxy.port),
+            &format!("Encrypt=False;Server=127.0.0.1,{}", proxy.port),
         );
         proxy
     }
