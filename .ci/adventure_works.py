@@ -66,7 +66,9 @@ def create(source: Any, table: Table) -> None:
     columns = ", ".join(f"[{column}] {declared}" for column, declared in table.columns.items())
     source.execute(f"IF SCHEMA_ID('{schema}') IS NULL EXEC ('CREATE SCHEMA {schema}')")
     source.execute(f"CREATE TABLE {table.name} ({columns}, PRIMARY KEY ({', '.join(table.key)}))")
-    source.execute(f"EXEC sys.sp_cdc_enable_table @source_schema = '{schema}', @source_name = '{name}', @role_name = NULL")
+    source.execute(
+        f"EXEC sys.sp_cdc_enable_table @source_schema = '{schema}', @source_name = '{name}', @role_name = NULL"
+    )
 
 
 def insert(source: Any, table: Table, lines: list[list[str]]) -> None:

@@ -187,3 +187,19 @@ fn sigterm_and_ctrl_c_stop_cleanly() {
         assert_eq!(world.sync().table("dbo.Orders")["upserted"], 10_000);
     }
 }
+
+/// The server sends some rows, and then an error in place of the rest.
+#[test]
+fn a_stream_that_ends_in_an_error_moves_no_position() {
+    for connections in [4, 1] {
+        let world = World::with_two_tables(Kind::DuckDb);
+        world.set(&format!("connections = {connections}"));
+        world.configure("[[table]]\nname = 'Orders'\nderive = { d = { sql = '1 / (id - 5000)', type = 'int' } }");
+        world.sync();
+        let position = || world.rows("SELECT lsn FROM wakeline.tables");
+        let before = position();
+        world.sql(&format!("INSERT dbo.Orders SELECT i + 3, 'x' FROM {}", numbers(10_000)));
+        world.sync_exits(3).says("Divide by zero");
+        assert_eq!((world.rows(ORDERS), position()), (FIRST_ROWS.map(String::from).into(), before));
+    }
+}

@@ -95,3 +95,17 @@ fn a_restore_is_noticed_after_its_lsns_have_overtaken(kind: Kind) {
     assert_eq!(world.rows(&format!("SELECT id, v FROM {saved}")), ["1|a", "3|also", "4|only here"]);
     assert!(world.sync().alerts().is_empty());
 }
+
+/// The server gives such a login zeros for the minimum LSN, beside which any position would look safe.
+#[test]
+fn a_login_that_has_lost_its_right_does_not_move_on() {
+    let world = World::with_two_tables(Kind::DuckDb);
+    let login = world.use_least_privilege(&["dbo.Orders", "dbo.Other"]);
+    world.configure("[[table]]\nname = 'Orders'");
+    world.sync();
+    world.sql(&format!("REVOKE SELECT ON dbo.Orders TO {login}; DELETE dbo.Orders WHERE id = 1"));
+    assert_eq!(world.sync_exits(3).alerts(), ["held dbo.Orders"]);
+    world.sql(&format!("GRANT SELECT ON dbo.Orders TO {login}"));
+    world.sync();
+    assert_eq!(world.rows(ORDERS), ["2|b", "3|c"]);
+}

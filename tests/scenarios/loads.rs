@@ -117,3 +117,33 @@ fn a_load_ahead_of_capture_settles_later() {
     assert_eq!(world.sync().table("dbo.Orders")["state"], "live");
     assert_eq!(world.rows(ORDERS), FIRST_ROWS);
 }
+
+/// SQL Server sorts the first key before the second, so it has been copied by the time it is deleted.
+#[test]
+fn a_guid_that_is_deleted_after_it_was_copied_is_removed() {
+    let world = World::new(Kind::DuckDb);
+    world.table("dbo.T", "k uniqueidentifier PRIMARY KEY, id int");
+    world.sql(
+        "INSERT dbo.T VALUES ('FFFFFFFF-0000-0000-0000-000000000001', 1), ('00000000-0000-0000-0000-000000000002', 2)",
+    );
+    world.set("range_rows = 1\nconnections = 3");
+    let (proxy, source) = (world.proxy_source(), world.source.clone());
+    proxy.before(COPY, 1, move || {
+        source.execute("DELETE dbo.T WHERE id = 1; INSERT dbo.T VALUES ('FFFFFFFF-0000-0000-0000-000000000000', 3)");
+        Then::Continue
+    });
+    assert_eq!(world.sync().table("dbo.T")["loaded"], 2);
+    assert_eq!(world.rows("SELECT id FROM dbo.T"), ["2", "3"]);
+}
+
+/// Under a SQL collation a Unicode bound would be compared in another order than the index has.
+#[test]
+fn a_bound_is_compared_in_the_type_and_collation_of_its_column() {
+    let world = World::new(Kind::DuckDb);
+    world.table("dbo.T", "k varchar(50) PRIMARY KEY");
+    world.sql("INSERT dbo.T VALUES ('Y-11-3-4'), ('Y1-01-1-1')");
+    world.set("range_rows = 1");
+    let bound = "t.[k] > CONVERT(varchar(50), CONVERT(nvarchar(4000), @P1) COLLATE SQL_Latin1_General_CP1_CI_AS)";
+    world.run(&["sync", "-vv"]).exits(0).says(bound);
+    assert_eq!(world.rows("SELECT k FROM dbo.T"), ["Y-11-3-4", "Y1-01-1-1"]);
+}

@@ -217,3 +217,12 @@ fn a_second_instance_takes_over_at_its_first_lsn() {
         ),
     ]);
 }
+
+#[test]
+fn a_table_that_a_select_shows_otherwise_than_cdc_is_held() {
+    let masked = |case: &mut Case| case.table().masked_columns = case.table().columns.iter().map(|it| it.id).collect();
+    check([
+        ("a masked column", Case::live().with(masked), Hold(AlertKind::Held)),
+        ("row-level security", Case::new().with(|it| it.table().has_row_security = true), Hold(AlertKind::Held)),
+    ]);
+}

@@ -11,7 +11,7 @@ use std::{
 use fastrand::Rng;
 use support::{Kind, World, in_every_target, numbers};
 
-in_every_target!(the_total_never_changes_through_200_kills);
+in_every_target!(the_total_never_changes_through_200_kills, nor_does_it_in_audit_and_history_tables_with_rules);
 
 const KILLS: usize = 200;
 const ACCOUNTS: u64 = 50;
@@ -31,8 +31,8 @@ fn transfer(random: &mut Rng) -> String {
 }
 
 /// The two tables' sums, from one snapshot; `None` while the warehouse admits no reader.
-fn look(world: &World) -> Option<[i64; 2]> {
-    let sums = "SELECT (SELECT SUM(balance) FROM dbo.Checking), (SELECT SUM(balance) FROM dbo.Savings)";
+fn look(world: &World, live: &[String; 2]) -> Option<[i64; 2]> {
+    let sums = format!("SELECT (SELECT SUM(balance) FROM {}), (SELECT SUM(balance) FROM {})", live[0], live[1]);
     let isolation = if world.kind.is_sql_server() { "SET TRANSACTION ISOLATION LEVEL SNAPSHOT;" } else { "" };
     let row = match world.warehouse.try_rows(&format!("{isolation} {sums}")) {
         Err(error) if error.contains("lock") => return None,
@@ -42,7 +42,25 @@ fn look(world: &World) -> Option<[i64; 2]> {
 }
 
 fn the_total_never_changes_through_200_kills(kind: Kind) {
+    bank(&World::new(kind), ["", ""]);
+}
+
+fn nor_does_it_in_audit_and_history_tables_with_rules(kind: Kind) {
     let world = World::new(kind);
+    world.configure(
+        "[[table]]\nname = 'Checking'\nmode = 'audit'\nderive = { owes = { sql = '-balance', type = 'int' } }",
+    );
+    world.configure("[[table]]\nname = 'Savings'\nmode = 'history'\nwhere = 'id > 0'");
+    bank(&world, ["WHERE _wl_op <> 'D' AND owes = -balance", "WHERE _wl_valid_to IS NULL"]);
+    // No account is ever closed, so each version but the last ends where exactly one other begins.
+    let broken = "SELECT a.id FROM dbo.Savings AS a LEFT JOIN dbo.Savings AS b ON a.id = b.id AND a._wl_valid_to = b._wl_valid_from \
+                  WHERE a._wl_valid_to IS NOT NULL GROUP BY a.id, a._wl_valid_from HAVING COUNT(b.id) <> 1";
+    assert_eq!(world.rows(broken), [""; 0]);
+}
+
+/// `conditions` pick the rows of each table that the source has now.
+fn bank(world: &World, conditions: [&str; 2]) {
+    let live = [format!("dbo.Checking {}", conditions[0]), format!("dbo.Savings {}", conditions[1])];
     for table in ["dbo.Checking", "dbo.Savings"] {
         world.table(table, "id int PRIMARY KEY, balance int NOT NULL");
         world.sql(&format!("INSERT {table} SELECT i, 1000 FROM {}", numbers(ACCOUNTS)));
@@ -61,7 +79,7 @@ fn the_total_never_changes_through_200_kills(kind: Kind) {
         let _stop_the_writer = support::OnDrop(|| is_over.store(true, Relaxed));
         let (mut random, mut kills, mut lifetime) = (Rng::with_seed(2), 0, Duration::from_millis(200));
         let mut watch = || {
-            let Some([checking, savings]) = look(&world) else { return 0 };
+            let Some([checking, savings]) = look(world, &live) else { return 0 };
             assert_eq!(checking + savings, TOTAL, "a reader saw half a transaction");
             states.insert(checking);
             states.len()
@@ -70,7 +88,7 @@ fn the_total_never_changes_through_200_kills(kind: Kind) {
             let (mut running, end) = (world.start(&["sync"]), Instant::now() + lifetime.mul_f64(random.f64() * 2.0));
             while Instant::now() < end && !running.has_ended() {
                 // A reader of a DuckDB file only keeps the writer out, so it looks once the run is dead.
-                if kind != Kind::DuckDb {
+                if world.kind != Kind::DuckDb {
                     watch();
                 }
                 thread::sleep(Duration::from_millis(2));
@@ -86,7 +104,10 @@ fn the_total_never_changes_through_200_kills(kind: Kind) {
         }
     });
     world.sync();
-    for table in ["dbo.Checking", "dbo.Savings"] {
-        assert_eq!(world.rows(&format!("SELECT * FROM {table}")), world.sql(&format!("SELECT * FROM {table}")));
+    for (table, live) in ["dbo.Checking", "dbo.Savings"].iter().zip(&live) {
+        assert_eq!(
+            world.rows(&format!("SELECT id, balance FROM {live}")),
+            world.sql(&format!("SELECT * FROM {table}"))
+        );
     }
 }

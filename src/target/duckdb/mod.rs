@@ -36,7 +36,7 @@ const CATALOG: &str = "_wl_warehouse";
 const READER_PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
 /// What DuckDB may use before it spills to disk, for rows of ordinary size.
-const BASE_MEMORY: usize = 256 << 20;
+const BASE_MEMORY: usize = 208 << 20;
 /// What cannot be spilled is met by doubling the limit, up to this.
 const MOST_MEMORY: usize = 16 << 30;
 
@@ -61,10 +61,14 @@ impl DuckDb {
 
     fn start(&self) -> Result<Engine> {
         let spill_folder = tempfile::tempdir().map_err(arrow::error::ArrowError::from)?;
+        // DuckDB's threads spin while they wait for each other, and the other cores have rows to decode.
+        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).clamp(1, 4);
         let open = || {
             let config = (Config::default().enable_autoload_extension(false)?)
                 .with("memory_limit", format!("{}B", self.memory))?
                 .with("temp_directory", spill_folder.path().to_string_lossy())?
+                .threads(threads as i64)?
+                .with("write_buffer_row_group_count", "1")?
                 .with("preserve_insertion_order", "false")?
                 .with("arrow_lossless_conversion", "true")?;
             Connection::open_in_memory_with_flags(config)
