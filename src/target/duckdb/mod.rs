@@ -39,6 +39,7 @@ const POLL: Duration = Duration::from_millis(50);
 const BASE_MEMORY: usize = 208 << 20;
 /// What cannot be spilled is met by doubling the limit, up to this.
 const MOST_MEMORY: usize = 16 << 30;
+const VECTOR_ROWS: usize = 2048;
 
 pub struct DuckDb {
     path: PathBuf,
@@ -207,17 +208,23 @@ impl Database for DuckDb {
         let columns = layout.fields().len();
         let mut batches = batches.peekable();
         let size = |batch: &Result<RecordBatch>| batch.as_ref().map_or(0, crate::spool::size);
+                let (mut rows, mut bytes) = (0, 0);
         while let Some(first) = batches.peek() {
             self.make_room(columns, size(first))?;
-            let room = size(first).max(BASE_MEMORY / 16);
+            let mut room = size(first).max(BASE_MEMORY / 8);
             self.with(|connection| {
+                // An appender holds all that it is given until it is flushed.
                 let mut appender = connection.appender_to_catalog_and_db(&table, catalog, schema)?;
                 while let Some(Ok(batch)) = batches.next_if(|batch| batch.is_ok() && size(batch) <= room) {
+                    let batch_bytes = crate::spool::size(&batch);
+                    (rows, bytes, room) = (rows + batch.num_rows(), bytes + batch_bytes, room - batch_bytes);
                     appender.append_record_batch(batch)?;
                 }
                 appender.flush()
             })?;
-            batches.next_if(Result::is_err).transpose()?;
+            // To read the rows again it holds a whole vector of them, twice.
+            self.make_room(columns, bytes / rows.max(VECTOR_ROWS) * VECTOR_ROWS / 2)?;
+batches.next_if(Result::is_err).transpose()?;
         }
         Ok(())
     }
