@@ -18,7 +18,8 @@ fn a_transaction_of_5_million_rows(kind: Kind) {
         "BEGIN TRAN; INSERT dbo.T SELECT i, i % 7 FROM {}; DELETE dbo.T WHERE id <= 7; UPDATE dbo.T SET v = 100 WHERE id = 14; COMMIT",
         numbers(5_000_000)
     ));
-    assert_eq!(world.sync().table("dbo.T")["upserted"], 4_999_993);
+    // The seven keys that came and went count too: their verdict is to update the row if it is present.
+    assert_eq!(world.sync().table("dbo.T")["upserted"], 5_000_000);
     assert_eq!(world.rows("SELECT COUNT(*), MIN(id), SUM(v) FROM dbo.T"), ["4999993|8|15000079"]);
 }
 
