@@ -208,7 +208,7 @@ impl Database for DuckDb {
         let columns = layout.fields().len();
         let mut batches = batches.peekable();
         let size = |batch: &Result<RecordBatch>| batch.as_ref().map_or(0, crate::spool::size);
-                let (mut rows, mut bytes) = (0, 0);
+        let (mut rows, mut bytes) = (0, 0);
         while let Some(first) = batches.peek() {
             self.make_room(columns, size(first))?;
             let mut room = size(first).max(BASE_MEMORY / 8);
@@ -224,7 +224,7 @@ impl Database for DuckDb {
             })?;
             // To read the rows again it holds a whole vector of them, twice.
             self.make_room(columns, bytes / rows.max(VECTOR_ROWS) * VECTOR_ROWS / 2)?;
-batches.next_if(Result::is_err).transpose()?;
+            batches.next_if(Result::is_err).transpose()?;
         }
         Ok(())
     }
