@@ -36,7 +36,7 @@ fn an_idle_run_advances_and_changes_nothing(kind: Kind) {
         world.sql(&format!("UPDATE dbo.Other SET v = 'round {round}' WHERE id = 1"));
         assert_eq!(world.sync().table("dbo.Orders")["upserted"], 0);
         assert!(position() > before);
-        world.sql(&World::cleanup("dbo_Orders"));
+        world.sql(&World::cleanup_below("dbo_Orders", &position()[0]));
     }
     let idle = world.sync();
     assert_eq!(idle.table("dbo.Other")["upserted"], 0);

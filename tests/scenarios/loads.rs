@@ -96,7 +96,8 @@ fn a_long_load_holds_up_no_other_table_and_outlasts_retention() {
     world.sql("DELETE dbo.Other WHERE id > 1");
     world.source.wait_for_capture();
     wait_until("the other table follows", || world.rows(crate::OTHER) == ["1|a"]);
-    world.sql(&World::cleanup("dbo_Orders"));
+    world.sql(&World::cleanup_below("dbo_Orders", "(SELECT MAX([__$start_lsn]) FROM cdc.dbo_Other_CT)"));
+    assert_eq!(world.sql("SELECT COUNT(*) FROM cdc.dbo_Orders_CT"), ["0"]);
     resume.send(()).unwrap();
     let run = running.finish().exits(0);
     assert_eq!(run.table("dbo.Orders")["loaded"], 1000);

@@ -111,9 +111,14 @@ impl World {
 
     /// The statement that removes all but the newest of an instance's changes.
     pub fn cleanup(instance: &str) -> String {
+        Self::cleanup_below(instance, "sys.fn_cdc_get_max_lsn()")
+    }
+
+    /// For a cleanup that must take nothing unread: the maximum LSN moves on even in an idle database.
+    pub fn cleanup_below(instance: &str, lsn: &str) -> String {
         format!(
-            "DECLARE @newest binary(10) = sys.fn_cdc_get_max_lsn(); \
-             EXEC sys.sp_cdc_cleanup_change_table @capture_instance = N'{instance}', @low_water_mark = @newest"
+            "DECLARE @mark binary(10) = {lsn}; \
+             EXEC sys.sp_cdc_cleanup_change_table @capture_instance = N'{instance}', @low_water_mark = @mark"
         )
     }
 
