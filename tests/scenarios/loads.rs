@@ -93,7 +93,8 @@ fn a_long_load_holds_up_no_other_table_and_outlasts_retention() {
     wait_until("the load pauses", || proxy.acted() == 1);
 
     world.sql("UPDATE dbo.Orders SET v = 'changed' WHERE id = 1");
-    world.sql("DELETE dbo.Other WHERE id > 1");
+    // Cleanup keeps or removes together the commits that share a time.
+    world.sql("WAITFOR DELAY '00:00:00.02'; DELETE dbo.Other WHERE id > 1");
     world.source.wait_for_capture();
     wait_until("the other table follows", || world.rows(crate::OTHER) == ["1|a"]);
     world.sql(&World::cleanup_below("dbo_Orders", "(SELECT MAX([__$start_lsn]) FROM cdc.dbo_Other_CT)"));
