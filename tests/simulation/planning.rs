@@ -172,7 +172,9 @@ fn a_gap_is_mended_unasked_only_up_to_ten_gigabytes() {
     };
     let with_a_twin = |case: &mut Case| {
         let (twin, table) = (TableName::new("dbo", "twin"), case.table().clone());
-        let state = TableState { name: twin.clone(), ..case.inventory.states[&name()].clone() };
+        let mut state = TableState { name: twin.clone(), ..case.inventory.states[&name()].clone() };
+        std::sync::Arc::make_mut(&mut state.replica.as_mut().unwrap().layout).target = twin.clone();
+        case.inventory.tables.insert(twin.clone());
         case.survey.tables.insert(twin.clone(), table);
         case.inventory.states.insert(twin, state);
     };
