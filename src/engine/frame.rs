@@ -51,12 +51,12 @@ impl Pass<'_> {
     /// Brings every follower up to the head of a new survey.
     pub(super) async fn catch_up(&mut self) -> Result<()> {
         self.take_survey().await?;
-        let head = |survey: &Survey| survey.head.map_or(Lsn::ZERO, |head| head.lsn);
-        let goal = head(&self.survey);
+        let goal = self.survey.head_lsn();
         let mut discards = 0;
         loop {
             self.prepare().await?;
-            let limit = self.followers.values().filter_map(|it| it.until).fold(goal.min(head(&self.survey)), Lsn::min);
+            let limit =
+                self.followers.values().filter_map(|it| it.until).fold(goal.min(self.survey.head_lsn()), Lsn::min);
             let positions = self.followers.keys().map(|name| self.followed(name).1.position.lsn);
             let Some(from) = positions.min().filter(|&from| from < limit) else { return Ok(()) };
             let end = self.source.frame_end(from, limit, self.policy.frame_transactions).await?;

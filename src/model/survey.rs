@@ -25,6 +25,13 @@ pub struct Survey {
     pub tables: BTreeMap<TableName, SourceTable>,
 }
 
+impl Survey {
+    /// Zero until something has been captured.
+    pub fn head_lsn(&self) -> Lsn {
+        self.head.map_or(Lsn::ZERO, |head| head.lsn)
+    }
+}
+
 /// Changes when a database is replaced, or restored to an earlier point.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {

@@ -23,7 +23,7 @@ use crate::{
     spool::Sink,
 };
 
-pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The largest that SQL Server allows under TLS.
 pub(super) const PACKET_SIZE: u16 = 16_383;
 
@@ -35,9 +35,13 @@ pub enum Role {
 
 impl Role {
     /// The longest silence to put up with. A target says nothing while it publishes a large table.
-    pub(super) fn patience(self) -> Duration {
-        Duration::from_secs(if self == Self::Source { 600 } else { 4 * 3600 })
+    pub(super) fn patience(self, settings: &ServerSettings) -> Duration {
+        settings.command_timeout.unwrap_or(Duration::from_secs(if self == Self::Source { 600 } else { 4 * 3600 }))
     }
+}
+
+pub(super) fn login_patience(settings: &ServerSettings) -> Duration {
+    settings.connect_timeout.unwrap_or(CONNECT_TIMEOUT)
 }
 
 impl fmt::Display for Role {
@@ -82,7 +86,7 @@ pub struct Connection {
 impl Connection {
     pub async fn open(settings: &ServerSettings, role: Role) -> Result<Self> {
         let config = driver_config(settings);
-        let patience = settings.command_timeout.unwrap_or(role.patience());
+        let patience = role.patience(settings);
         let attempt = async {
             match log_in(config, patience).await {
                 // Azure SQL's gateway and an availability group's listener both pass clients on.
@@ -98,7 +102,7 @@ impl Connection {
             Error::passing(format!("{role}: cannot reach {settings}: {cause}"))
                 .remedy("check the server's name and port, that it accepts TCP, and the firewall")
         };
-        match tokio::time::timeout(settings.connect_timeout.unwrap_or(CONNECT_TIMEOUT), attempt).await {
+        match tokio::time::timeout(login_patience(settings), attempt).await {
             Ok(Ok(client)) => Ok(Self { client, role, busy: false }),
             Ok(Err(DriverError::Io { message, .. })) => Err(unreachable(&message)),
             Ok(Err(DriverError::Conversion(message))) => Err(unreachable(&message)),

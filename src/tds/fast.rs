@@ -36,7 +36,7 @@ use mssql_tds::{
 use super::{
     Decoder, Parameter, Role,
     cell::{Cell, Moment},
-    connection::{CONNECT_TIMEOUT, PACKET_SIZE},
+    connection::{PACKET_SIZE, login_patience},
     errors,
 };
 use crate::{
@@ -64,14 +64,9 @@ impl FastConnection {
             client.execute(session.to_owned(), ()).await?;
             client.close_query().await.map(|()| client)
         };
-        let outcome =
-            tokio::time::timeout(settings.connect_timeout.unwrap_or(CONNECT_TIMEOUT), Box::pin(log_in)).await.ok()?;
+        let outcome = tokio::time::timeout(login_patience(settings), Box::pin(log_in)).await.ok()?;
         let client = outcome.inspect_err(|error| tracing::debug!("rows are read with tiberius: {error}")).ok()?;
-        Some(Self {
-            client: Box::new(client),
-            patience: settings.command_timeout.unwrap_or(Role::Source.patience()),
-            busy: false,
-        })
+        Some(Self { client: Box::new(client), patience: Role::Source.patience(settings), busy: false })
     }
 
     /// As [`super::Connection::stream`].

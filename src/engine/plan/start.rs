@@ -64,7 +64,7 @@ pub(super) fn covering(table: &SourceTable, lsn: Lsn) -> Option<&Instance> {
 /// an instance begins above all that has been captured.
 pub(super) fn present<'a>(table: &'a SourceTable, survey: &Survey) -> Option<(&'a Instance, Lsn)> {
     let (instance, minimum) = table.instances.iter().rev().find_map(|it| Some((it, it.minimum?)))?;
-    Some((instance, survey.head.map_or(Lsn::ZERO, |head| head.lsn).max(minimum.previous())))
+    Some((instance, survey.head_lsn().max(minimum.previous())))
 }
 
 pub(super) fn new_replica(
