@@ -6,6 +6,7 @@ use std::io::Write;
 use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use crate::exec::Backup;
 use crate::storage::security::Login;
@@ -20,6 +21,7 @@ pub struct Server {
     pub store: Arc<Store>,
     /// Acts as SQL Server 2008 R2.
     pub legacy: bool,
+    pub started: Instant,
     pub connections: Mutex<BTreeMap<i32, Connection>>,
     pub backups: Mutex<HashMap<String, Arc<Backup>>>,
     pub settings: Mutex<[Setting; 2]>,
@@ -70,6 +72,7 @@ impl Server {
         Self {
             store: store.into(),
             legacy,
+            started: Instant::now(),
             connections: Mutex::default(),
             backups: Mutex::default(),
             settings: settings.into(),

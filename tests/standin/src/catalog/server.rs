@@ -1,12 +1,39 @@
 //! Views of the whole server.
 
+use std::collections::BTreeMap;
+
 use super::View;
 use crate::error::Result;
 use crate::query::Context;
 use crate::storage::MASTER;
-use crate::types::{Row, Value};
+use crate::types::{Kind, Row, Value, temporal};
 
-pub const VIEWS: [View; 7] = [
+pub const VIEWS: [View; 10] = [
+    View {
+        name: "sys.dm_tran_active_transactions",
+        columns: "transaction_id bigint, transaction_begin_time datetime, transaction_type int",
+        rows: |context| {
+            let by_session: BTreeMap<_, _> =
+                writers(context)?.into_iter().map(|((spid, _), began)| (spid, began)).collect();
+            Ok(by_session.into_iter().map(|(spid, began)| row![spid, began, 1]).collect())
+        },
+    },
+    View {
+        name: "sys.dm_tran_database_transactions",
+        columns: "transaction_id bigint, database_id int, database_transaction_begin_time datetime, \
+                  database_transaction_state int",
+        rows: |context| {
+            Ok(writers(context)?.into_iter().map(|((spid, database), began)| row![spid, database, began, 4]).collect())
+        },
+    },
+    View {
+        name: "sys.dm_os_sys_info",
+        columns: "ms_ticks bigint",
+        rows: |context| {
+            require_server_state(context)?;
+            Ok(vec![row![context.server.started.elapsed().as_millis() as i64]])
+        },
+    },
     View {
         name: "sys.databases",
         columns: "name sysname, database_id int, source_database_id int, create_date datetime, compatibility_level \
@@ -82,9 +109,7 @@ pub const VIEWS: [View; 7] = [
         columns: "servicename nvarchar(256), startup_type int, startup_type_desc nvarchar(256), status int, \
                   status_desc nvarchar(256)",
         rows: |context| {
-            if !context.rights().on_server("VIEW SERVER STATE") {
-                bail!(300, "VIEW SERVER STATE permission was denied on object 'server', database 'master'.");
-            }
+            require_server_state(context)?;
             Ok(["SQL Server (MSSQLSERVER)", "SQL Server Agent (MSSQLSERVER)"]
                 .map(|name| row![name, 2, "Automatic", 4, "Running"])
                 .into())
@@ -119,6 +144,22 @@ pub const VIEWS: [View; 7] = [
         },
     },
 ];
+
+fn require_server_state(context: &Context) -> Result<()> {
+    if !context.rights().on_server("VIEW SERVER STATE") {
+        bail!(300, "VIEW SERVER STATE permission was denied on object 'server', database 'master'.");
+    }
+    Ok(())
+}
+
+/// When each transaction that has written began, by its session and the database that it wrote to.
+fn writers(context: &Context) -> Result<BTreeMap<(i32, i32), Value>> {
+    require_server_state(context)?;
+    let state = context.server.store.locks.state();
+    let writers = state.writers.iter().flat_map(|(table, writers)| writers.iter().map(|writer| (table.0, writer)));
+    let local = |ticks| temporal::fit(temporal::local((ticks, temporal::now().1)), 0, &Kind::DateTime.into());
+    Ok(writers.map(|(database, writer)| ((writer.spid, database), local(writer.began).into())).collect())
+}
 
 fn databases(context: &Context) -> Result<Vec<Row>> {
     let rows = context.world.databases.values().map(|one| {

@@ -70,6 +70,13 @@ impl Session {
             Definition::Drop { names, view, if_exists } => {
                 names.iter().try_for_each(|name| self.drop_named(name, *view, *if_exists))
             }
+            Definition::CreateProcedure(procedure) => self.change_database("CREATE PROCEDURE", |database| {
+                if database.procedures.iter().any(|it| crate::storage::same(&it.name.object, &procedure.name.object)) {
+                    bail!(2714, "There is already an object named '{}' in the database.", procedure.name.object);
+                }
+                database.procedures.push(procedure.clone());
+                Ok(())
+            }),
             Definition::Truncate(name) => self.truncate(name),
             Definition::Alter(name, alteration) => self.alter(name, alteration, text),
             Definition::CreateSchema(name) => {

@@ -9,7 +9,7 @@ use crate::query::context::{Variable, Variables};
 use crate::storage::locks::{Hold, Resource, Waiter};
 use crate::storage::same;
 use crate::syntax;
-use crate::syntax::ast::{Execute, Expr, Name, Security};
+use crate::syntax::ast::{self, Execute, Expr, Name, Security};
 use crate::types::{Kind, Type, Value, convert};
 
 /// An argument as it was passed.
@@ -178,10 +178,33 @@ impl Session {
                 Arguments::new(name, parameters.split_whitespace(), passed).and_then(|arguments| body(self, &arguments))
             }
             None if same(&name.object, "sp_executesql") => self.execute_sql(passed),
-            None => Err(missing()),
+            None => match home.procedures.iter().find(|it| same(&it.name.object, &name.object)) {
+                Some(procedure) => self.call_stored(procedure, passed),
+                None => Err(missing()),
+            },
         };
         self.status.database = context.database.id;
         result
+    }
+
+    /// A user's procedure runs with the caller's rights.
+    fn call_stored(&mut self, procedure: &ast::Procedure, passed: Vec<Passed>) -> Result<i32> {
+        let names: Vec<_> = procedure
+            .parameters
+            .iter()
+            .map(|it| format!("{}{}", it.0, if it.2.is_some() { "?" } else { "" }))
+            .collect();
+        let arguments = Arguments::new(&procedure.name.object, names.iter().map(String::as_str), passed)?;
+        let mut variables = Variables::new();
+        for (name, ty, default) in &procedure.parameters {
+            let ty = self.context()?.resolve_type(ty, 1)?.0;
+            let value = match default.as_ref().filter(|_| !arguments.0.contains_key(&name[1..])) {
+                Some(default) => self.evaluate_as(default, ty)?,
+                None => arguments.value(&name[1..], ty)?,
+            };
+            variables.insert(name.clone(), Variable::new(ty, value));
+        }
+        self.nested(&procedure.body, variables).map(|()| 0)
     }
 
     pub fn execute_sql(&mut self, mut passed: Vec<Passed>) -> Result<i32> {

@@ -1,7 +1,6 @@
 //! Building the rows that a table will store: conversions, defaults, generated values and checks.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use crate::error::{Error, Result};
 use crate::query::condition::Condition;
@@ -23,6 +22,7 @@ pub struct Target {
     computed: Vec<Assignment>,
     /// When the transaction began, which is when its rows' periods start.
     began: i64,
+    spid: i32,
     legacy: bool,
 }
 
@@ -42,6 +42,7 @@ impl Target {
                 defaults: Vec::new(),
                 computed: Vec::new(),
                 began,
+                spid: binder.context.status.spid,
                 legacy,
             };
             for (position, column) in object.columns.iter().enumerate() {
@@ -85,10 +86,8 @@ impl Target {
             let ty = column.ty;
             let supplied = match (column.identity, column.generated) {
                 _ if ty.kind == Kind::RowVersion => {
-                    let live = self.database.live.clone();
-                    Expr::new(ty, move |_| {
-                        Ok((live.rowversion.fetch_add(1, Ordering::Relaxed) + 1).to_be_bytes()[..].into())
-                    })
+                    let (live, spid) = (self.database.live.clone(), self.spid);
+                    Expr::new(ty, move |_| Ok(live.next_rowversion(spid).to_be_bytes()[..].into()))
                 }
                 (_, 1) => Expr::constant(ty, Value::Moment(self.began - self.began % temporal::unit(ty.scale), 0)),
                 (_, 2) => Expr::constant(ty, temporal::fit(END - 1, 0, &ty)),

@@ -84,6 +84,15 @@ impl Binder {
             }
             None => ordered.unwrap_or_else(|| relation.plan(conditions)),
         };
+        // Rows leave a window in its order, so one in the result's order needs no second sort.
+        let is_same =
+            |(a, b): (&(Expr, bool), &(Expr, bool))| a.0.column.is_some() && (a.0.column, a.1) == (b.0.column, b.1);
+        if let [window] = &windows[..]
+            && window.plain_order().len() >= order.len()
+            && window.plain_order().iter().zip(&order).all(is_same)
+        {
+            order.clear();
+        }
         for window in windows {
             let slot = window.slot;
             scan = window.plan(scan, slots.clone(), std::mem::take(&mut presorted));

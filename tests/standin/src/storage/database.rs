@@ -1,13 +1,15 @@
 //! A database's settings and what it holds besides tables.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use super::log::Log;
 use super::security::{Access, Login};
 use super::{Naming, same};
 use crate::cdc::job::Job;
 use crate::error::Result;
+use crate::syntax::ast::Procedure;
 use crate::types::value::new_guid;
 use crate::types::{Collation, Type, Value, temporal};
 
@@ -32,6 +34,7 @@ pub struct Database {
     pub max_bytes: Option<u64>,
     pub schemas: Vec<(i32, String)>,
     pub aliases: Vec<Alias>,
+    pub procedures: Vec<Procedure>,
     /// Partition functions, and schemes as copies of their function under their own name.
     pub partitionings: Vec<Partitioning>,
     pub access: Access,
@@ -45,7 +48,23 @@ pub struct Database {
 pub struct Live {
     pub log: Log,
     pub rowversion: AtomicU64,
+    /// The first row version of each session's open transaction.
+    pub active_rowversions: Mutex<BTreeMap<i32, u64>>,
     pub job: Job,
+}
+
+impl Live {
+    pub fn next_rowversion(&self, spid: i32) -> u64 {
+        let mut active = self.active_rowversions.lock().unwrap();
+        let next = self.rowversion.fetch_add(1, Ordering::Relaxed) + 1;
+        active.entry(spid).or_insert(next);
+        next
+    }
+
+    pub fn min_active_rowversion(&self) -> u64 {
+        let active = self.active_rowversions.lock().unwrap();
+        active.values().copied().min().unwrap_or(self.rowversion.load(Ordering::Relaxed) + 1)
+    }
 }
 
 #[derive(Clone)]
@@ -98,6 +117,7 @@ impl Database {
             max_bytes: None,
             schemas: (1..).zip(["dbo", "guest", "INFORMATION_SCHEMA", "sys"].map(String::from)).collect(),
             aliases: Vec::new(),
+            procedures: Vec::new(),
             partitionings: Vec::new(),
             access: Access::default(),
             logins: Vec::new(),

@@ -31,6 +31,8 @@ pub struct Hold {
 
 pub struct Writer {
     pub spid: i32,
+    /// Its transaction, in UTC ticks.
+    pub began: i64,
     pub base: Arc<Table>,
     pub own: Arc<Table>,
 }

@@ -115,7 +115,7 @@ impl Transaction {
         if let (Some(base), Some(own)) = (self.work.base.table(id), self.work.view.table(id)) {
             let writers = state.writers.entry(id).or_default();
             writers.retain(|writer| writer.spid != self.spid);
-            writers.push(Writer { spid: self.spid, base: base.clone(), own: own.clone() });
+            writers.push(Writer { spid: self.spid, began: self.began, base: base.clone(), own: own.clone() });
         }
     }
 
@@ -245,6 +245,9 @@ impl Transaction {
                 }
             }
             *committed = self.work.view.clone();
+        }
+        for database in self.work.view.databases.values() {
+            database.live.active_rowversions.lock().unwrap().remove(&self.spid);
         }
         store.locks.release_all(&mut state, self.spid, false);
     }

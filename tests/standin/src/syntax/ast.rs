@@ -307,6 +307,7 @@ pub enum Match {
 #[derive(Debug, Clone)]
 pub enum Definition {
     CreateTable { name: Name, elements: Vec<Element>, placement: Option<Placement>, versioning: Option<Versioning> },
+    CreateProcedure(Procedure),
     CreateView { name: Name, columns: Vec<String>, query: Box<Query>, replace: bool },
     Drop { names: Vec<Name>, view: bool, if_exists: bool },
     Truncate(Name),
@@ -452,4 +453,12 @@ pub enum Securable {
     Current,
     Schema(String),
     Object(Name),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Procedure {
+    pub name: Name,
+    /// With their defaults.
+    pub parameters: Vec<(String, TypeName, Option<Expr>)>,
+    pub body: String,
 }

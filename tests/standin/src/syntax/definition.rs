@@ -12,6 +12,7 @@ impl Parser<'_> {
             "alter table",
             "drop table",
             "truncate table",
+            "create procedure",
             "create view",
             "create or alter view",
             "alter view",
@@ -31,7 +32,8 @@ impl Parser<'_> {
                     .any(|word| self.is_at(1, word));
             return index.then(|| self.create_index()).transpose();
         };
-        let stands_alone = opening == "create schema" || (opening.ends_with("view") && opening != "drop view");
+        let stands_alone = matches!(opening, "create schema" | "create procedure")
+            || (opening.ends_with("view") && opening != "drop view");
         if stands_alone && !first_in_batch {
             bail!(111, "'{}' must be the first statement in a query batch.", opening.to_uppercase());
         }
@@ -44,6 +46,16 @@ impl Parser<'_> {
                 Definition::CreateTable { name, elements, placement, versioning }
             }
             "alter table" => Definition::Alter(self.name()?, self.alteration()?),
+            "create procedure" => {
+                let name = self.name()?;
+                let parameter =
+                    |parser: &mut Self| Ok((parser.variable()?, parser.type_name()?, parser.after("=", Self::unary)?));
+                let parameters = if self.sees("as") { Vec::new() } else { self.list(parameter)? };
+                self.expect("as")?;
+                let start = self.at;
+                self.statements(|parser| *parser.peek() == super::Token::End)?;
+                Definition::CreateProcedure(super::ast::Procedure { name, parameters, body: self.text_since(start) })
+            }
             "drop table" | "drop view" => {
                 Definition::Drop { names: self.list(Self::name)?, view: opening == "drop view", if_exists }
             }

@@ -45,6 +45,10 @@ impl Binder {
         let caught = status.caught.as_ref();
         Ok(Some(match (name, arguments.len()) {
             ("rowcount_big", 0) => Expr::constant(Kind::BigInt, status.row_count),
+            ("min_active_rowversion", 0) => Expr::constant(
+                Type::sized(Kind::Binary, 8),
+                &context.database.live.min_active_rowversion().to_be_bytes()[..],
+            ),
             ("scope_identity", 0) => self.last_identity(),
             ("xact_state", 0) => {
                 Expr::constant(Kind::SmallInt, if status.doomed { -1 } else { status.transactions.min(1) })
