@@ -9,6 +9,7 @@ mod rules;
 use std::{
     env, fs,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 pub use alerts::{Alerting, Channel, Email, MailTls, WebhookFormat};
@@ -22,6 +23,9 @@ use crate::{
     error::{Error, Result},
     model::Storage,
 };
+
+/// For any server, unless its connection string says otherwise.
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug)]
 pub struct Config {

@@ -57,7 +57,9 @@ pub fn decode(bytes: &[u8], nul: Nul, out: &mut Vec<u8>) -> bool {
 /// The reverse of [`decode`] with [`Nul::Keep`].
 pub fn encode(text: &str) -> Vec<u8> {
     if text.is_ascii() {
-        return text.bytes().flat_map(|byte| [byte, 0]).collect();
+        let mut out = vec![0; text.len() * 2];
+        out.as_chunks_mut::<2>().0.iter_mut().zip(text.bytes()).for_each(|(unit, byte)| *unit = [byte, 0]);
+        return out;
     }
     let mut out = Vec::with_capacity(text.len() * 2);
     for c in text.chars() {

@@ -17,13 +17,12 @@ use super::{
     errors::{classify, no_result},
 };
 use crate::{
-    config::{Encryption, ServerSettings},
+    config::{CONNECT_TIMEOUT, Encryption, ServerSettings},
     error::{Error, Result},
     model::Lsn,
     spool::Sink,
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The largest that SQL Server allows under TLS.
 pub(super) const PACKET_SIZE: u16 = 16_383;
 

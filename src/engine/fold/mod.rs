@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// What the keys of one fold may take.
-pub const MEMORY: usize = 10 << 20;
+pub const MEMORY: usize = 6 << 20;
 const MOST_PARTS: usize = 64;
 
 /// Folds for the layout's mode, which needs a `timeline` unless it is mirror. With `old_images`, an update counts as

@@ -111,7 +111,7 @@ impl DuckDb {
 
     /// DuckDB holds a block of every column, and a few copies of a value, while it writes.
     fn make_room(&mut self, columns: usize, batch_bytes: usize) -> Result<()> {
-        let needed = BASE_MEMORY / 2 + columns * (1 << 20) + batch_bytes * 4;
+        let needed = BASE_MEMORY / 2 + columns * (3 << 18) + batch_bytes * 4;
         if needed > self.memory {
             self.memory = needed;
             self.with(|connection| connection.execute_batch(&format!("SET memory_limit = '{needed}B';")))?;
@@ -238,16 +238,27 @@ impl Database for DuckDb {
                 rows.columns().iter().zip(schema.fields()).map(|(array, field)| cast(array, field.data_type()));
             sink(RecordBatch::try_new(schema.clone(), arrays.collect::<Result<_, _>>()?)?)
         };
-        self.with(|connection| {
-            let mut statement = connection.prepare(&sql)?;
-            drop(statement.stream_arrow([])?);
-            while let Some(rows) = statement.step()? {
-                if let Err(error) = pass_on(rows) {
-                    return Ok(Err(error));
+        let mut has_begun = false;
+        loop {
+            let limit = format!("SET memory_limit = '{}B';", self.memory);
+            let outcome = self.with(|connection| {
+                connection.execute_batch(&limit)?;
+                let mut statement = connection.prepare(&sql)?;
+                drop(statement.stream_arrow([])?);
+                while let Some(rows) = statement.step()? {
+                    has_begun = true;
+                    if let Err(error) = pass_on(rows) {
+                        return Ok(Err(error));
+                    }
                 }
+                Ok(Ok(()))
+            });
+            // Only reading a vector of rows shows how much memory one takes.
+            let lacked_memory = outcome.as_ref().is_err_and(|error| error.kind == Kind::Passing);
+            if has_begun || !lacked_memory || self.engine.is_none() {
+                return outcome?;
             }
-            Ok(Ok(()))
-        })?
+        }
     }
 
     /// An update takes several times as long, and its undo records cannot be spilled. But only an update keeps the

@@ -15,21 +15,22 @@ use tokio_postgres::{
 
 use super::errors::classify;
 use crate::{
-    config::{PostgresSettings, SslMode},
+    config::{CONNECT_TIMEOUT, PostgresSettings, SslMode},
     error::{Error, Result},
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Building the primary key of a large table is one silent statement.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(3600);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const OLDEST_VERSION: u32 = 12;
 
 /// Whatever the role's own defaults are. The keepalives free the lock of a run whose machine has vanished, and with
-/// `row_security` off a policy is an error rather than rows that are missed.
+/// `row_security` off a policy is an error rather than rows that are missed. Staged rows are in no order, and a merge
+/// join, unlike a hash join, writes them in that of the index, which halves the time.
 const SETTINGS: &str = "SET standard_conforming_strings = on; SET default_transaction_isolation = 'read committed'; \
     SET lock_timeout = '5min'; SET statement_timeout = 0; SET client_min_messages = error; SET jit = off; \
-    SET row_security = off; SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10;";
+    SET row_security = off; SET enable_hashjoin = off; \
+    SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10;";
 
 const FACTS: &str = "SELECT current_setting('server_version_num')::int / 10000 AS major_version, \
     current_setting('server_encoding') AS encoding";
