@@ -1,9 +1,10 @@
 -- The tables whose ids are listed. Looking them up by id, nothing here waits for DDL on other tables.
-SELECT t.object_id AS id, s.name AS [schema], t.name AS [table], t.is_tracked_by_cdc AS tracked,
-       t.modify_date AS modified
-FROM sys.tables AS t
-JOIN sys.schemas AS s ON s.schema_id = t.schema_id
-WHERE t.object_id IN (NULL);
+SELECT o.object_id AS id, s.name AS [schema], o.name AS [table], CONVERT(bit, ISNULL(t.is_tracked_by_cdc, 0)) AS tracked,
+       CONVERT(bit, CASE WHEN o.type = 'V' THEN 1 ELSE 0 END) AS is_view, o.modify_date AS modified
+FROM sys.objects AS o
+JOIN sys.schemas AS s ON s.schema_id = o.schema_id
+LEFT JOIN sys.tables AS t ON t.object_id = o.object_id
+WHERE o.object_id IN (NULL);
 
 -- A partition that is switched takes its id with it.
 SELECT p.object_id AS table_id, p.partition_id AS id, p.[rows],

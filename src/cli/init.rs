@@ -1,6 +1,7 @@
 //! `wakeline init`: a config, and the scripts for the DBA.
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::{self, IsTerminal},
     path::Path,
@@ -9,16 +10,17 @@ use std::{
 
 use clap::Args;
 use dialoguer::{Input, Password};
-use toml::Value;
 
 use super::Ending;
 use crate::{
     config::{Config, Rules, Secret, ServerSettings, TableRule, server_settings},
+    engine::selection,
     error::{Error, Result},
-    model::NamePattern,
+    model::{NamePattern, Via},
     report::{Console, setup},
     setup::{
-        Candidate, candidates,
+        candidates, config_text,
+        propose::propose,
         script::{self, EFFECTS, Wishes},
     },
     source::SqlServerSource,
@@ -42,7 +44,10 @@ pub struct InitArguments {
     /// of the one that connects now
     #[arg(long, value_name = "NAME")]
     login: Option<String>,
-    /// How long CDC keeps changes
+    /// Ways of finding changes not to propose, like cdc or cdc,change-tracking
+    #[arg(long, value_name = "VIA", value_delimiter = ',', value_parser = parse_via)]
+    without: Vec<Via>,
+    /// How long CDC or Change Tracking keeps changes
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = humantime::parse_duration)]
     retention: Duration,
     /// Run the set-up script too
@@ -51,6 +56,10 @@ pub struct InitArguments {
     /// Replace an existing config
     #[arg(long)]
     force: bool,
+}
+
+fn parse_via(text: &str) -> Result<Via, serde_json::Error> {
+    serde_json::from_value(text.into())
 }
 
 fn is_interactive() -> bool {
@@ -81,32 +90,53 @@ pub async fn init(path: &Path, mut arguments: InitArguments, console: &Console) 
         Some(config) => (String::new(), config.source.server.clone()),
         None => connect_with(path, &arguments)?,
     };
-    let source = SqlServerSource::new(server.clone(), 1);
-    let (health, (survey, _)) = (source.health().await?, source.survey_everything().await?);
+    let source = SqlServerSource::new(server.clone(), 1, Rules::default());
+    let (health, survey) = (source.health().await?, source.survey_everything().await?);
     let mut policy = existing.as_ref().map(|config| config.policy.clone()).unwrap_or_default();
-    let list = |tables: &[Candidate<'_>]| tables.iter().map(setup::Listed::from).collect::<Vec<_>>();
+    let (mut entries, mut reasons) = (Vec::new(), BTreeMap::new());
     if existing.is_none() {
         if is_interactive() && arguments.tables.is_empty() && arguments.exclusions.is_empty() {
-            eprintln!("\n{}", setup::tables(&list(&candidates(&survey, &policy))));
+            let all: Vec<_> =
+                candidates(&survey, &policy).iter().map(|table| setup::Listed::new(table, None)).collect();
+            eprintln!("\n{}", setup::tables(&all));
             choose(&mut arguments, health.is_owner)?;
         }
-        policy.rules = Rules::new(rules(&arguments).collect())?;
-    }
-    let tables = candidates(&survey, &policy);
-    let usable: Vec<_> = tables.iter().filter(|table| table.layout.is_ok()).collect();
-    crate::engine::selection::pick(&arguments.tables, survey.tables.keys(), survey.case_sensitive).map_err(
-        |error| {
+        selection::pick(&arguments.tables, survey.tables.keys(), survey.case_sensitive).map_err(|error| {
             Error::usage(error.message.replace("the config selects", "this login can see"))
                 .remedy("correct the name, or connect as a DBA")
-        },
-    )?;
+        })?;
+        policy.rules = Rules::new(rules(&arguments).collect())?;
+    }
+    let mut tables = candidates(&survey, &policy);
+    if existing.is_none() {
+        let proposals: Vec<_> =
+            tables.iter().map(|table| (table, propose(table, &health, &arguments.without))).collect();
+        entries = config_text::entries(&arguments.tables, &arguments.exclusions, &proposals, survey.case_sensitive);
+        reasons.extend(proposals.into_iter().filter_map(|(table, proposal)| Some((table.name, proposal?.why))));
+        policy.rules = config_text::rules(&entries)?;
+        let mut proposed: BTreeMap<_, _> = candidates(&survey, &policy).into_iter().map(|it| (it.name, it)).collect();
+        for table in &mut tables {
+            match proposed.remove(table.name).filter(|_| reasons.contains_key(table.name)) {
+                Some(proposed) => *table = proposed,
+                None if table.reading.is_ok() => {
+                    table.reading = Err(Error::refused("nothing that is allowed finds its changes"))
+                }
+                None => {}
+            }
+        }
+    }
+    let usable: Vec<_> = tables.iter().filter(|table| table.reading.is_ok()).collect();
     if usable.is_empty() {
-        return Err(Error::failed("this login sees no table that has a usable key")
+        return Err(Error::failed("this login sees no table whose changes can be found")
             .remedy("connect as a DBA, and name Wakeline's own login with --login"));
     }
     let login = arguments.login.as_deref().or(server.user.as_deref().filter(|_| !health.is_owner));
-    let scripts =
-        script::write(&usable, &health, &Wishes { database: &server.database, retention: arguments.retention, login });
+    let scripts = script::write(
+        &usable,
+        &health,
+        &survey,
+        &Wishes { database: &server.database, retention: arguments.retention, login },
+    );
     let (setup_path, undo_path) = (path.with_extension("setup.sql"), path.with_extension("undo.sql"));
     write_script(&setup_path, &scripts.setup)?;
     // What an earlier set-up did still has to be undone, after this one.
@@ -117,7 +147,10 @@ pub async fn init(path: &Path, mut arguments: InitArguments, console: &Console) 
     )?;
     if existing.is_none() {
         let retention = (arguments.retention.as_secs() / 60).cast_signed().max(health.retention_minutes.unwrap_or(0));
-        write(path, &config_text(&connection, &server, &arguments, &tables, retention))?;
+        let connection = ServerSettings::rewritten(&connection, arguments.login.as_deref());
+        let password_env = (server.user.is_some() || arguments.login.is_some()).then_some(&*arguments.password_env);
+        let retention = Duration::from_secs(retention.cast_unsigned() * 60);
+        write(path, &config_text::text(&connection, password_env, retention, &entries))?;
     }
     if arguments.apply {
         source.run_script(&scripts.setup).await.map_err(|error| {
@@ -127,13 +160,15 @@ pub async fn init(path: &Path, mut arguments: InitArguments, console: &Console) 
                 .remedy(format!("have a sysadmin run {}", setup_path.display()))
         })?;
     }
-    let listed = list(&tables);
+    let listed: Vec<_> = tables.iter().map(|table| setup::Listed::new(table, reasons.remove(table.name))).collect();
+    let effects =
+        if usable.iter().any(|table| table.via == Via::Cdc) { format!("{EFFECTS}\n\n") } else { String::new() };
     let result = serde_json::json!({ "tables": listed, "config": path, "setup": setup_path, "undo": undo_path, "applied": arguments.apply });
     console.result(&result, || {
         let first = if arguments.apply { "The set-up has been run".into() } else { format!("Have a DBA review and run {}", setup_path.display()) };
         let password = if existing.is_none() && server.user.is_some() { format!("Put the login's password in {}. ", arguments.password_env) } else { String::new() };
         format!(
-            "{}\n{EFFECTS}\n\n{first}; {} undoes it.\nThe config is {}. {password}Then run `wakeline check` and `wakeline sync`.\n",
+            "{}\n{effects}{first}; {} undoes it.\nThe config is {}. {password}Then run `wakeline check` and `wakeline sync`.\n",
             setup::tables(&listed),
             undo_path.display(),
             path.display()
@@ -185,41 +220,6 @@ fn choose(arguments: &mut InitArguments, is_owner: bool) -> Result<()> {
 fn rules(arguments: &InitArguments) -> impl Iterator<Item = TableRule> {
     let skipped = arguments.exclusions.iter().map(|name| TableRule { skip: true, ..TableRule::new(name.clone()) });
     arguments.tables.iter().cloned().map(TableRule::new).chain(skipped)
-}
-
-/// The password is never written.
-fn config_text(
-    connection: &str,
-    server: &ServerSettings,
-    arguments: &InitArguments,
-    tables: &[Candidate<'_>],
-    retention_minutes: i64,
-) -> String {
-    let quoted = |text: String| Value::String(text).to_string();
-    let mut text = format!(
-        "[source]\nconnection = {}\n",
-        quoted(ServerSettings::rewritten(connection, arguments.login.as_deref()))
-    );
-    if server.user.is_some() || arguments.login.is_some() {
-        text += &format!("password_env = {}\n", quoted(arguments.password_env.clone()));
-    }
-    text += "\n# Without a [target], the warehouse is the DuckDB file warehouse.duckdb beside this one.\n";
-    text += "# [target]\n# kind = \"sqlserver\"\n# connection = \"Server=dw;Database=Warehouse;User Id=etl\"\n# password_env = \"WAREHOUSE_PASSWORD\"\n";
-    let retention = humantime::format_duration(Duration::from_secs(retention_minutes.cast_unsigned() * 60));
-    text += &format!("\n[alerts]\nretention = \"{retention}\"\n# webhook_env = \"WAKELINE_WEBHOOK\"\n");
-    let unusable =
-        tables.iter().filter(|it| it.layout.is_err() && it.table.tracked).map(|it| NamePattern::from(it.name));
-    let unusable = unusable
-        .filter(|name| !arguments.tables.contains(name))
-        .map(|name| TableRule { skip: true, ..TableRule::new(name) });
-    for rule in rules(arguments).chain(unusable) {
-        text += &format!(
-            "\n[[table]]\nname = {}\n{}",
-            quoted(rule.name.to_string()),
-            if rule.skip { "skip = true\n" } else { "" }
-        );
-    }
-    text
 }
 
 /// Without the mark, sqlcmd and Management Studio read a file in the machine's code page.

@@ -128,5 +128,5 @@ async fn run(arguments: Arguments, console: &Console) -> Result<Ending> {
 }
 
 fn open_source(config: &Config) -> Arc<SqlServerSource> {
-    Arc::new(SqlServerSource::new(config.source.server.clone(), config.policy.connections))
+    Arc::new(SqlServerSource::new(config.source.server.clone(), config.policy.connections, config.policy.rules.clone()))
 }

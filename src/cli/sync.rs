@@ -25,6 +25,9 @@ use crate::{
 /// nothing was captured.
 const SLOW_BEAT: Duration = Duration::from_secs(30);
 
+/// Nothing tells of the changes to a polled table but a pass.
+const POLL_BEAT: Duration = Duration::from_secs(1);
+
 #[derive(Args)]
 pub struct SyncArguments {
     /// Keep running, with a pass whenever there are changes
@@ -117,11 +120,11 @@ impl<'a> Runner<'a> {
         }
         let mut pass =
             Pass::new(self.source.clone(), &mut *self.target, &self.config.policy, &self.monitor).reloading(reloads);
-        pass.faults = std::mem::take(&mut self.faults);
+        let stays = self.command == "follow";
+        (pass.faults, pass.is_following) = (std::mem::take(&mut self.faults), stays);
         let mut result = self.monitor.during(pass.run()).await;
         let Pass { mut outcome, faults, .. } = pass;
         self.faults = faults;
-        let stays = self.command == "follow";
         if result.is_ok() {
             result = if stays { self.target.unlock().await } else { self.target.rest().await };
         }
@@ -148,6 +151,7 @@ impl<'a> Runner<'a> {
     async fn follow(&mut self, interval: Duration, listen: Option<&str>, console: &Console) -> Result<Ending> {
         let _endpoint = Endpoint::start(listen, self.config)?;
         self.command = "follow";
+        let beat = if self.config.policy.rules.polls() { POLL_BEAT } else { SLOW_BEAT };
         let (mut pause, mut last_error) = (interval, None);
         loop {
             let (head, begun) = (self.source.head().await.ok(), Instant::now());
@@ -159,7 +163,7 @@ impl<'a> Runner<'a> {
                         console.result(&outcome, || report::sync::line(&outcome));
                     }
                     tokio::time::sleep(interval).await;
-                    while begun.elapsed() < SLOW_BEAT && self.source.head().await.is_ok_and(|now| Some(now) == head) {
+                    while begun.elapsed() < beat && self.source.head().await.ok() == head {
                         tokio::time::sleep(interval).await;
                     }
                 }

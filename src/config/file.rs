@@ -34,6 +34,7 @@ pub struct SourceSection {
     pub on_gap: Option<OnGap>,
     #[serde(default)]
     pub manage_capture: bool,
+    pub consistent: Option<bool>,
     pub range_rows: Option<NonZeroU32>,
     pub frame_transactions: Option<NonZeroU32>,
 }

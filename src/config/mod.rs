@@ -60,6 +60,8 @@ pub struct Policy {
     /// `None`: reload, unless the tables are large.
     pub on_gap: Option<OnGap>,
     pub manage_capture: bool,
+    /// Whether polled tables are read in one snapshot, where the source allows that.
+    pub consistent: bool,
     pub connections: usize,
     pub range_rows: Option<u64>,
     pub frame_transactions: u64,
@@ -72,6 +74,7 @@ impl Default for Policy {
             storage: Storage::Companions,
             on_gap: None,
             manage_capture: false,
+            consistent: true,
             connections: 4,
             range_rows: None,
             frame_transactions: 100_000,
@@ -108,6 +111,7 @@ impl Config {
             },
             on_gap: file.source.on_gap,
             manage_capture: file.source.manage_capture,
+            consistent: file.source.consistent.unwrap_or(defaults.consistent),
             connections: file.source.connections.map_or(defaults.connections, |count| count.get().into()),
             range_rows: file.source.range_rows.map(|rows| rows.get().into()),
             frame_transactions: (file.source.frame_transactions)

@@ -1,13 +1,15 @@
 //! The `[[table]]` entries: which tables are kept, and how.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
 
 use crate::{
     error::{Error, Result},
-    model::{CatalogType, Mode, NamePattern, SqlType, TableName, expression},
+    model::{CatalogType, Mode, NamePattern, SqlType, TableName, Via, Zone, expression},
 };
+
+const LONGEST_TRANSACTION: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[table]] entry, with two brackets")]
@@ -20,6 +22,13 @@ pub struct TableRule {
     pub mode: Mode,
     #[serde(default)]
     pub via: Via,
+    pub cursor: Option<Vec<String>>,
+    pub clock: Option<Zone>,
+    #[serde(default, with = "humantime_serde")]
+    pub max_transaction: Option<Duration>,
+    #[serde(default, with = "humantime_serde")]
+    pub every: Option<Duration>,
+    pub log: Option<NamePattern>,
     #[serde(rename = "where")]
     pub filter: Option<String>,
     pub include: Option<Vec<String>>,
@@ -34,14 +43,6 @@ pub struct TableRule {
     pub derive: BTreeMap<String, Derived>,
     #[serde(default)]
     pub sees_all_rows: bool,
-}
-
-/// How changes are found.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Via {
-    #[default]
-    Cdc,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -105,6 +106,11 @@ impl TableRule {
             key: None,
             mode: Mode::default(),
             via: Via::default(),
+            cursor: None,
+            clock: None,
+            max_transaction: None,
+            every: None,
+            log: None,
             filter: None,
             include: None,
             exclude: Vec::new(),
@@ -116,11 +122,42 @@ impl TableRule {
         }
     }
 
+    /// A pattern takes no views.
+    pub fn polls(&self, is_view: bool) -> bool {
+        self.via.is_polled() && (!is_view || self.name.exact().is_some())
+    }
+
     pub fn target(&self, source: &TableName) -> TableName {
         TableName::new(
             self.target_schema.as_ref().unwrap_or(&source.schema),
             self.target_table.as_ref().unwrap_or(&source.table),
         )
+    }
+
+    /// A key that would be ignored means that the table is not read as the user thinks.
+    fn polling_fault(&self) -> Option<String> {
+        let (via, cursors) = (self.via, self.cursor.as_ref().map(Vec::len));
+        let foreign = [
+            ("cursor", cursors.is_some() && !via.misses_deletes()),
+            ("clock", self.clock.is_some() && !via.goes_by_time()),
+            ("max_transaction", self.max_transaction.is_some() && !via.minds_writers()),
+            ("every", self.every.is_some() && via != Via::Full),
+            ("log", self.log.is_some() && via != Via::FramedLog),
+        ];
+        Some(match foreign.iter().find(|(_, is_set)| *is_set) {
+            Some((key, _)) => format!("`{key}` does not go with via = \"{via}\""),
+            None if via.goes_by_time() && cursors.unwrap_or(0) == 0 => {
+                format!("via = \"{via}\" needs its timestamp columns, like cursor = [\"modified_at\"]")
+            }
+            None if !via.goes_by_time() && cursors.is_some_and(|count| count != 1) => {
+                format!("via = \"{via}\" takes one column in `cursor`")
+            }
+            None if self.log.as_ref().is_some_and(|log| log.exact().is_none() || self.name.exact().is_none()) => {
+                "`log` goes with one table, and names one".into()
+            }
+            None if self.max_transaction > Some(LONGEST_TRANSACTION) => "`max_transaction` is over 30 days".into(),
+            None => return None,
+        })
     }
 
     fn fault(&self) -> Option<String> {
@@ -162,7 +199,7 @@ impl Rules {
                     Error::usage(format!("{} has two [[table]] entries", entry.name)).remedy("join them in one")
                 );
             }
-            if let Some(fault) = entry.fault() {
+            if let Some(fault) = entry.fault().or(entry.polling_fault()) {
                 return Err(Error::usage(format!("[[table]] {}: {fault}", entry.name)));
             }
         }
@@ -181,6 +218,10 @@ impl Rules {
     /// Whether the user has said which tables are wanted, and not only which are not.
     pub fn is_explicit(&self) -> bool {
         self.selecting().any(|entry| entry.name != Self::default().0[0].name)
+    }
+
+    pub fn polls(&self) -> bool {
+        self.selecting().any(|entry| entry.via.is_polled())
     }
 
     pub fn selecting(&self) -> impl Iterator<Item = &TableRule> {

@@ -22,7 +22,7 @@ use crate::{
 #[derive(Debug, Serialize)]
 pub struct Intent {
     pub table: String,
-    /// `idle`, `apply`, `load`, `alter`, `wait`, `hold` or `leave`.
+    /// `idle`, `apply`, `poll`, `load`, `alter`, `wait`, `hold` or `leave`.
     pub step: &'static str,
     pub detail: String,
     pub alerts: Vec<Alert>,
@@ -35,7 +35,8 @@ async fn try_expressions(source: &dyn Source, name: &TableName, layout: &Layout)
     }
     let filter = Some(format!("1 = 0 AND ({})", layout.filter.as_deref().unwrap_or("1 = 1")));
     let layout = Arc::new(Layout { filter, ..layout.clone() });
-    let reading = Reading { table: name.clone(), layout, instance: String::new(), index: None, old_images: false };
+    let reading =
+        Reading { table: name.clone(), layout, instance: String::new(), index: None, old_images: false, polling: None };
     let tried = source.rows(&reading, &Range::default(), &mut |_| Ok(())).await;
     tried.map(drop).map_err(|error| match error.kind {
         Kind::Refused => error.during("its `where` or a derived column").remedy("correct it in the config"),
@@ -77,10 +78,12 @@ pub async fn dry_run(source: &dyn Source, target: &mut dyn Target, policy: &Poli
                 alerts.extend(replica.load.and_then(|load| load.cause));
                 ("load", about_rows())
             }
+            (Step::Change { replica, .. }, _) if replica.poll.is_some() => ("alter", "then poll".into()),
             (Step::Change { replica, .. }, _) => ("alter", format!("then follow {}", replica.capture.instance)),
-            (Step::Follow { .. }, Some(replica)) => match &replica.load {
+            (Step::Follow { reading, .. }, Some(replica)) => match &replica.load {
                 Some(load) if load.progress == Progress::Copied => ("load", "publish the finished copy".into()),
                 Some(load) => ("load", format!("resume after {} of {}", render::count(load.rows), about_rows())),
+                None if reading.via().is_polled() => ("poll", format!("via {}", reading.via())),
                 None => {
                     if replica.position.lsn < head {
                         behind.push((intents.len(), (replica.capture.instance.as_str(), replica.position.lsn)));

@@ -1,6 +1,6 @@
 //! A frame: all changes of all tables up to one commit, read, folded, staged, verified and committed together.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::cmp::Reverse;
 
 use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
@@ -8,38 +8,19 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Pass,
-    fold::{self, fold},
-    outcome::substitution_alert,
-    plan::Step,
+    read::{ByTable, Folded, Read},
     selection,
 };
 use crate::{
     error::{Error, Kind, Result},
-    model::{Clock, Commit, Layout, Lsn, Mode, Position, Replica, Survey, TableName, Timeline, change},
+    model::{Clock, Commit, Lsn, Mode, Position, Replica, Survey, TableName, Timeline, change},
     source::{Reading, Source, Substituted},
     spool::Spool,
-    target::{Action, Staged, Verdicts, Write},
+    target::Write,
 };
 
 /// How many frames in a row may be overtaken by DDL or cleanup before the pass backs off.
-const MOST_DISCARDS: u32 = 5;
-
-/// What was read of one table, and is waiting in the target.
-struct Read {
-    /// For the table, in its mode, and for a load.
-    applied: Option<Staged>,
-    kept: Option<Staged>,
-    substituted: Substituted,
-    millis: u64,
-}
-
-impl Read {
-    fn counts(&self) -> (u64, u64) {
-        self.applied.or(self.kept).map_or((0, 0), |staged| (staged.upserts, staged.deletes))
-    }
-}
-
-type ByTable<T> = BTreeMap<TableName, T>;
+pub(super) const MOST_DISCARDS: u32 = 5;
 
 pub async fn read_changes(source: &dyn Source, reading: &Reading, after: Lsn, to: Lsn) -> Result<(Spool, Substituted)> {
     let mut changes = Spool::new(change::change_schema(&reading.layout));
@@ -48,7 +29,7 @@ pub async fn read_changes(source: &dyn Source, reading: &Reading, after: Lsn, to
 }
 
 impl Pass<'_> {
-    /// Brings every follower up to the head of a new survey.
+    /// Brings every follower with CDC up to the head of a new survey.
     pub(super) async fn catch_up(&mut self) -> Result<()> {
         self.take_survey().await?;
         let goal = self.survey.head_lsn();
@@ -57,7 +38,7 @@ impl Pass<'_> {
             self.prepare().await?;
             let limit =
                 self.followers.values().filter_map(|it| it.until).fold(goal.min(self.survey.head_lsn()), Lsn::min);
-            let positions = self.followers.keys().map(|name| self.followed(name).1.position.lsn);
+            let positions = self.followers.keys().filter_map(|name| self.followed(name).1.lsn());
             let Some(from) = positions.min().filter(|&from| from < limit) else { return Ok(()) };
             let end = self.source.frame_end(from, limit, self.policy.frame_transactions).await?;
             let is_committed = self.frame(end.map_or(limit, |end| end.lsn), end).await?;
@@ -71,8 +52,12 @@ impl Pass<'_> {
 
     /// Returns false if the source changed under the reading, and nothing was committed.
     async fn frame(&mut self, to: Lsn, anchor: Option<Commit>) -> Result<bool> {
-        let mut tables: Vec<_> =
-            self.followers.keys().filter(|name| self.followed(name).1.position.lsn < to).cloned().collect();
+        let mut tables: Vec<_> = self
+            .followers
+            .keys()
+            .filter(|name| self.followed(name).1.lsn().is_some_and(|lsn| lsn < to))
+            .cloned()
+            .collect();
         tables.sort_by_key(|name| Reverse(self.followed(name).1.read_millis));
         let moved = self.moved(&tables, to).await?;
         let (clocks, timelines) = self.clocks(&tables, &moved, to).await?;
@@ -93,24 +78,16 @@ impl Pass<'_> {
         for name in tables {
             match reads.remove(&name).transpose() {
                 Err(error) => writes.extend(self.blame(&name, error)?),
-                Ok(read) => {
-                    writes.push(self.advance(&name, to, anchor, clocks.get(&name).copied(), read.as_ref()));
+                Ok(mut read) => {
+                    writes.push(self.advance(&name, to, anchor, clocks.get(&name).copied(), read.as_mut()));
                     applied.extend(read.map(|read| (name, read)));
                 }
             }
         }
-        let refused = self.commit(writes).await?;
+        self.commit_reads(writes, applied).await?;
         // Frames that only keep up with a busy source must not keep a load that always fails alive for ever.
         if before.head.is_some_and(|head| to < head.lsn) {
             self.backoff.note_progress();
-        }
-        for (name, read) in applied.into_iter().filter(|(name, _)| !refused.contains(name)) {
-            let outcome = self.outcome.table(&name);
-            let (upserts, deletes) = read.counts();
-            (outcome.upserted, outcome.deleted) = (outcome.upserted + upserts, outcome.deleted + deletes);
-            substitution_alert(&name, &read.substituted, self.policy.storage)
-                .iter()
-                .for_each(|alert| self.raise(alert));
         }
         Ok(true)
     }
@@ -167,34 +144,22 @@ impl Pass<'_> {
             (self.followers[name].reading.clone(), self.followed(name).1.clone(), timelines.remove(name))
         };
         let (jobs, source): (Vec<_>, _) = (tables.iter().map(job).collect(), self.source.clone());
-        let memory = fold::MEMORY * 2 / jobs.len().clamp(1, self.policy.connections).max(2);
+        let memory = self.fold_memory(jobs.len());
         let spawn = |(reading, replica, timeline): (Reading, Replica, Option<Timeline>)| {
             let source = source.clone();
             AbortOnDropHandle::new(tokio::spawn(async move {
                 let started = Instant::now();
-                let folded = read_changes(&*source, &reading, replica.position.lsn, to).await.and_then(
-                    |(mut changes, substituted)| {
-                        let mut fold =
-                            |layout: &Layout| fold(&mut changes, layout, reading.old_images, timeline.as_ref(), memory);
-                        let applied = replica.feeds_table().then(|| fold(&reading.layout)).transpose()?;
-                        let kept = replica.load.is_some().then(|| fold(&reading.layout.mirrored())).transpose()?;
-                        Ok((applied, kept, substituted))
-                    },
-                );
-                (reading, folded, started.elapsed().as_millis() as u64)
+                let changes = read_changes(&*source, &reading, replica.position.lsn, to).await;
+                let folded =
+                    changes.and_then(|it| Folded::new(&reading, &replica, it, timeline.as_ref(), memory, started));
+                (reading, folded)
             }))
         };
         let mut folds = stream::iter(jobs).map(spawn).buffer_unordered(self.policy.connections);
         let mut reads = ByTable::new();
         while let Some(joined) = folds.next().await {
-            let (reading, folded, millis) = joined?;
-            let read = async {
-                let (applied, kept, substituted) = folded?;
-                let (applied, kept) =
-                    (self.stage(&reading.layout, applied).await?, self.stage(&reading.layout.mirrored(), kept).await?);
-                Ok::<_, Error>(Read { applied, kept, substituted, millis })
-            };
-            match read.await {
+            let (reading, folded) = joined?;
+            match async { self.stage(&reading, folded?).await }.await {
                 Err(error) if error.kind != Kind::Refused => return Err(error),
                 read => reads.insert(reading.table, read),
             };
@@ -202,21 +167,13 @@ impl Pass<'_> {
         Ok(reads)
     }
 
-    async fn stage(&mut self, layout: &Layout, verdicts: Option<Verdicts>) -> Result<Option<Staged>> {
-        let Some(verdicts) = verdicts else { return Ok(None) };
-        self.target.stage(layout, verdicts).await.map(Some)
-    }
-
     /// The query functions read without locks, so cleanup can take rows from under them unannounced, and idle tables
     /// were not read at all. What was read is whole only if a later survey still gives the same plan for every table.
     fn is_as_read(&self, tables: &[TableName], before: &Survey, to: Lsn, anchor: Option<Commit>) -> bool {
         let after = &self.survey;
-        let plans = selection::plan_all(self.policy, after, &self.inventory, &self.forced);
-        let still_follows = |name| plans.get(name).is_some_and(|plan| matches!(plan.step, Step::Follow { .. }));
-        after.identity == before.identity
-            && after.head.is_some_and(|head| head.lsn >= to)
+        after.head.is_some_and(|head| head.lsn >= to)
             && anchor.is_none_or(|anchor| after.known_commits.contains(&anchor))
-            && tables.iter().all(still_follows)
+            && self.still_follows(tables, before)
     }
 
     fn advance(
@@ -225,7 +182,7 @@ impl Pass<'_> {
         to: Lsn,
         anchor: Option<Commit>,
         clock: Option<Clock>,
-        read: Option<&Read>,
+        read: Option<&mut Read>,
     ) -> Write {
         let (state, replica) = self.followed(name);
         let mut next = Replica {
@@ -238,12 +195,7 @@ impl Pass<'_> {
             partitions: self.survey.tables[name].partitions.clone(),
             ..replica.clone()
         };
-        let mut actions = Vec::new();
-        if let Some(read) = read {
-            next.changes_applied += read.counts().0 + read.counts().1;
-            next.read_millis = read.millis;
-            actions.extend(read.applied.map(Action::Apply).into_iter().chain(read.kept.map(Action::Keep)));
-        }
+        let actions = read.map_or(Vec::new(), |read| read.actions(&self.followers[name].reading, &mut next));
         self.write(state, next, actions)
     }
 }

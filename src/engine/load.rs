@@ -114,6 +114,7 @@ async fn copy(
     let substituted = source.rows(&reading, &range, &mut sink).await?;
     let next = match range.end {
         Some(end) => Next::After(end),
+        None if reading.via().is_polled() => Next::Done(Mark::default()),
         None => Next::Done(source.mark().await?),
     };
     Ok(Copied::Range { rows: Box::new(rows), substituted, next })
@@ -126,6 +127,7 @@ impl Pass<'_> {
         loop {
             let passed = self.passed_marks().await?;
             self.catch_up().await?;
+            self.poll().await?;
             self.publish(|mark| passed.contains(mark), true).await?;
             self.await_switches(&passed).await?;
             let jobs = self.jobs();
@@ -155,12 +157,15 @@ impl Pass<'_> {
     /// Asked before a survey, so that the survey's head is a barrier for each mark returned.
     async fn passed_marks(&mut self) -> Result<Vec<Mark>> {
         let active = self.states().filter(|state| !state.dormant);
-        let marks: Vec<_> = active.filter_map(|state| state.replica.as_ref()?.unsettled).collect();
-        if marks.is_empty() {
-            return Ok(marks);
+        let marks = active.filter_map(|state| state.replica.as_ref()?.unsettled);
+        // A polled table has no capture to wait for, and the empty mark.
+        let (mut passed, marks): (Vec<_>, Vec<_>) = marks.partition(|mark| *mark == Mark::default());
+        if !marks.is_empty() {
+            let barriers = self.source.barriers(&marks).await?;
+            passed
+                .extend(marks.into_iter().zip(barriers).filter(|(_, it)| *it == Barrier::Passed).map(|(mark, _)| mark));
         }
-        let barriers = self.source.barriers(&marks).await?;
-        Ok(marks.into_iter().zip(barriers).filter(|(_, it)| *it == Barrier::Passed).map(|(mark, _)| mark).collect())
+        Ok(passed)
     }
 
     /// Marks the loads that await a partition switch, and begins the copy of those whose mark has passed.
@@ -187,6 +192,9 @@ impl Pass<'_> {
         let job = |(name, follower): (&TableName, &super::pass::Follower)| {
             let replica = self.followed(name).1;
             let Progress::After(start) = replica.load.as_ref()?.progress.clone() else { return None };
+            if replica.poll.as_ref().is_some_and(|poll| poll.cursor.is_none()) {
+                return None;
+            }
             let range_rows = range_rows(self.policy, &replica.layout);
             Some(Job { reading: follower.reading.clone(), generation: replica.generation, start, range_rows })
         };
@@ -263,11 +271,14 @@ impl Pass<'_> {
                 continue;
             }
             let mut clock = replica.clock;
+            if replica.poll.is_some() {
+                clock.count_from(self.survey.now, 0);
+            }
             let action = replica.load.as_ref().map(|load| {
                 let rescue = (load.rescue && replica.layout.mode != Mode::History)
                     .then(|| rescue_table(&replica.layout.target, state.version));
                 rescues.extend(rescue.clone().map(|table| (name.clone(), table)));
-                let is_key_unique = follower.reading.index.is_some();
+                let is_key_unique = follower.reading.is_key_unique();
                 Action::Publish {
                     over: replica.published().cloned(),
                     rescue,

@@ -8,6 +8,8 @@ mod load;
 mod outcome;
 mod pass;
 pub mod plan;
+pub mod poll;
+mod read;
 pub mod retry;
 pub mod selection;
 pub mod shape;

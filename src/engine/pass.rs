@@ -6,6 +6,8 @@ use std::{
     time::Duration,
 };
 
+use tokio::time::Instant;
+
 use super::{
     outcome::{Observer, Outcome},
     plan::{self, Plan, Step, Upkeep},
@@ -48,6 +50,11 @@ pub struct Pass<'a> {
     reloads: Vec<NamePattern>,
     pub(super) forced: BTreeSet<TableName>,
     pub(super) backoff: Backoff,
+    /// Another pass follows at once.
+    pub is_following: bool,
+    pub(super) last_poll: Option<Instant>,
+    /// The tables that this pass has polled. One that is replaced whole needs no second time.
+    pub(super) refreshed: BTreeSet<TableName>,
     pub outcome: Outcome,
     /// The last survey.
     pub survey: Survey,
@@ -72,6 +79,9 @@ impl<'a> Pass<'a> {
             reloads: Vec::new(),
             forced: BTreeSet::new(),
             backoff: Backoff::default(),
+            is_following: false,
+            last_poll: None,
+            refreshed: BTreeSet::new(),
             outcome: Outcome::default(),
             survey: Survey::default(),
         }
@@ -99,7 +109,7 @@ impl<'a> Pass<'a> {
         for state in self.inventory.states.values().filter(|state| !state.dormant) {
             let outcome = self.outcome.table(&state.name);
             outcome.state = state.phase().into();
-            outcome.lsn = state.replica.as_ref().map(|replica| replica.position.lsn);
+            outcome.lsn = state.replica.as_ref().and_then(Replica::lsn);
         }
         result
     }
@@ -125,10 +135,10 @@ impl<'a> Pass<'a> {
             self.reloads.clear();
         }
         if selected.is_empty() && self.states().all(|state| state.dormant) {
-            return Err(Error::failed("no table that the config selects has CDC enabled and is visible to the login")
-                .remedy(
-                    "`wakeline init` writes the script that enables it, and `wakeline check` shows what is missing",
-                ));
+            return Err(Error::failed(
+                "no table that the config selects has CDC or another `via`, and is visible to the login",
+            )
+            .remedy("`wakeline init` writes the script that enables it, and `wakeline check` shows what is missing"));
         }
         Ok(())
     }

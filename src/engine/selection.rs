@@ -21,14 +21,16 @@ pub async fn survey(source: &dyn Source, inventory: &Inventory, also: Option<Com
     source.survey(&commits, &replicas().map(|replica| &replica.capture).collect::<Vec<_>>()).await
 }
 
-/// The tables with CDC that a rule matches, and those that a rule names outright, even if they cannot be followed.
+/// The tables that a rule matches and that have CDC or are polled, and those that a rule names outright, even if they cannot be followed.
 pub fn select<'a>(policy: &'a Policy, survey: &Survey, inventory: &Inventory) -> BTreeMap<TableName, &'a TableRule> {
     let mut selected = BTreeMap::new();
-    for (name, _) in survey.tables.iter().filter(|(_, table)| table.tracked) {
-        selected.extend(policy.rules.find(name, survey.case_sensitive).map(|rule| (name.clone(), rule)));
+    for (name, table) in survey.tables.iter().filter(|(_, table)| table.tracked || !table.columns.is_empty()) {
+        let rule = policy.rules.find(name, survey.case_sensitive);
+        selected
+            .extend(rule.filter(|rule| table.tracked || rule.polls(table.is_view)).map(|rule| (name.clone(), rule)));
     }
     for (rule, typed) in policy.rules.selecting().filter_map(|rule| Some((rule, rule.name.exact()?))) {
-        if !survey.tables.get(&typed).is_some_and(|table| table.tracked) {
+        if !selected.contains_key(&typed) {
             let mut known = survey.tables.keys().chain(inventory.states.keys());
             let name = known.find(|name| rule.name.matches(name, survey.case_sensitive));
             selected.insert(name.cloned().unwrap_or(typed), rule);
@@ -99,7 +101,8 @@ fn hold_namesakes(plans: &mut BTreeMap<TableName, Plan>, inventory: &Inventory) 
 pub fn farewell(state: &TableState, policy: &Policy, survey: &Survey) -> Alert {
     let selects = |name| policy.rules.find(name, survey.case_sensitive).is_some();
     let id = state.replica.as_ref().map(|replica| replica.capture.table_id);
-    let renamed = survey.tables.iter().find(|(name, table)| Some(table.id) == id && table.tracked && selects(name));
+    let renamed =
+        survey.tables.iter().find(|(name, table)| Some(table.id) == id && !table.columns.is_empty() && selects(name));
     let (kind, cause) = match renamed {
         _ if !selects(&state.name) => (AlertKind::Deselected, "the config no longer selects it".into()),
         Some((name, _)) => (AlertKind::SchemaChange, format!("it has been renamed, and goes on as {name}")),

@@ -34,6 +34,8 @@ pub enum AlertKind {
     SourceBehind,
     GapApproaching,
     CaptureStalled,
+    /// Nothing gives the new rows of a framed log their frame.
+    StampingStalled,
     LogGrowing,
     Lag,
     RunFailed,
@@ -43,7 +45,8 @@ pub enum AlertKind {
 impl AlertKind {
     /// Whether a run that raises this ends with exit code 3.
     pub fn needs_attention(self) -> bool {
-        matches!(self, Self::Gap | Self::Held | Self::Drift | Self::Unverified | Self::Vanished | Self::CaptureStalled)
+        use AlertKind::*;
+        matches!(self, Gap | Held | Drift | Unverified | Vanished | CaptureStalled | StampingStalled)
             || self.outlasts_its_cause()
     }
 

@@ -91,7 +91,7 @@ impl<'a> Changes<'a> {
             2 => Operation::Insert,
             3 => Operation::BeforeUpdate,
             4 => Operation::AfterUpdate,
-            other => return Err(Error::refused(format!("the change function returned the unknown operation {other}"))),
+            _ => return Err(Error::refused("a change has an operation other than insert, update or delete")),
         };
         Ok(Change { commit: Lsn::from_bytes(*commit), sequence: Lsn::from_bytes(*sequence), operation })
     }

@@ -17,6 +17,8 @@ pub struct Check {
     #[serde(flatten)]
     pub drift: Drift,
     pub reason: Option<String>,
+    /// For a table whose polls cannot see deletes: when a comparison last removed what the source had deleted.
+    pub deletes_removed_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +27,8 @@ pub enum Finding {
     Equal,
     Drift,
     Repaired,
+    /// A table that is replaced whole had changed, and was replaced.
+    Refreshed,
     Unverified,
     /// The time ran out before its turn.
     Skipped,
@@ -39,6 +43,8 @@ pub struct Drift {
     pub duplicated: u64,
     /// Keys that differ but have changes on their way. They are no drift.
     pub in_flight: u64,
+    /// Rows that the source has deleted where no poll can see that. They are no drift either.
+    pub removed: u64,
 }
 
 impl Drift {
@@ -66,13 +72,22 @@ impl std::fmt::Display for Finding {
 
 impl Check {
     pub fn new(name: &TableName, result: Finding, reason: Option<String>) -> Self {
-        Self { name: name.clone(), at: Utc::now(), result, generation: 0, rows: 0, drift: Drift::default(), reason }
+        Self {
+            name: name.clone(),
+            at: Utc::now(),
+            result,
+            generation: 0,
+            rows: 0,
+            drift: Drift::default(),
+            reason,
+            deletes_removed_at: None,
+        }
     }
 
     pub fn alert(&self) -> Option<Alert> {
         let (table, keys) = (self.name.as_argument(), self.drift.in_words());
         let (kind, message, remedy) = match (self.result, &self.reason) {
-            (Finding::Equal | Finding::Skipped, _) => return None,
+            (Finding::Equal | Finding::Refreshed | Finding::Skipped, _) => return None,
             (Finding::Drift, None) => (
                 AlertKind::Drift,
                 format!("rows differ from the source: {keys}"),

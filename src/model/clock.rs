@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Commit, Lsn};
 
 /// The source's clock when it was surveyed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Now {
     pub local: NaiveDateTime,
     pub offset_minutes: i32,
@@ -25,8 +25,13 @@ pub struct Clock {
     pub utc: i64,
 }
 
-/// The time of each commit of a frame, in order.
-pub struct Timeline(Vec<(Lsn, i64)>);
+/// The time of each commit of a frame.
+pub enum Timeline {
+    /// In order.
+    Listed(Vec<(Lsn, i64)>),
+    /// Commits that are numbered from 1 follow this time by a microsecond each.
+    Counted(i64),
+}
 
 fn utc(local: NaiveDateTime, offset_minutes: i32) -> i64 {
     (local - TimeDelta::minutes(offset_minutes.into())).and_utc().timestamp_micros()
@@ -66,7 +71,14 @@ impl Clock {
         {
             self.offset_minutes = now.offset_minutes;
         }
-        Timeline(times)
+        Timeline::Listed(times)
+    }
+
+    /// For what a poll has found. Nothing says when it happened, so it counts as of now.
+    pub fn count_from(&mut self, now: Now, commits: usize) -> Timeline {
+        let start = utc(now.local, now.offset_minutes).max(self.utc);
+        self.utc = start + commits as i64;
+        Timeline::Counted(start)
     }
 }
 
@@ -75,7 +87,10 @@ const HALF_A_JUMP: i64 = 15 * 60 * 1_000_000;
 
 impl Timeline {
     pub fn time_of(&self, commit: Lsn) -> Option<i64> {
-        self.0.binary_search_by_key(&commit, |&(lsn, _)| lsn).ok().map(|place| self.0[place].1)
+        match self {
+            Self::Listed(times) => times.binary_search_by_key(&commit, |&(lsn, _)| lsn).ok().map(|at| times[at].1),
+            Self::Counted(start) => Some(start + commit.number()?),
+        }
     }
 }
 

@@ -42,8 +42,10 @@ impl Health {
         self.engine_edition != 5
     }
 
-    pub fn is_express(&self) -> bool {
-        self.engine_edition == 4
+    /// Express edition has none, and Standard only from 2016 SP1 on.
+    pub fn has_cdc(&self) -> bool {
+        let version: Vec<u32> = self.version.split('.').filter_map(|part| part.parse().ok()).collect();
+        self.cdc_enabled || (self.engine_edition != 4 && (self.engine_edition != 2 || version[..] >= [13, 0, 4001][..]))
     }
 
     /// The source's clock at another moment.

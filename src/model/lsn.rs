@@ -29,6 +29,10 @@ impl Lsn {
         std::array::from_fn(|index| wide[6 + index])
     }
 
+    pub fn number(self) -> Option<i64> {
+        self.0.try_into().ok()
+    }
+
     pub fn next(self) -> Self {
         Self(self.0 + 1)
     }

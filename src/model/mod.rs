@@ -12,6 +12,7 @@ mod layout;
 mod lsn;
 mod mode;
 mod name;
+mod poll;
 pub mod render;
 mod state;
 mod survey;
@@ -27,6 +28,10 @@ pub use layout::{Column, Field, Layout, Origin, Part, Storage};
 pub use lsn::{Commit, Lsn};
 pub use mode::{AUDIT_AT, AUDIT_OPERATION, Mode, VALID_FROM, VALID_TO};
 pub use name::{NamePattern, TableName, bracket, literal};
+pub use poll::{Cursor, Log, Method, Place, Poll, Via, Watch, Zone};
 pub use state::{Capture, Load, Mark, Position, Progress, RangeBound, Replaces, Replica, TableState};
-pub use survey::{Identity, IndexColumn, Instance, Partition, SourceColumn, SourceTable, Survey, UniqueIndex};
+pub use survey::{
+    Bounds, Identity, IndexColumn, Instance, ListedLog, Partition, SourceColumn, SourceTable, Survey, Tracking,
+    UniqueIndex,
+};
 pub use types::{CatalogType, Length, SqlType, Text};

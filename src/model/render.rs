@@ -5,7 +5,7 @@ use arrow::{
     datatypes::{DataType, Int16Type, Time64MicrosecondType, TimestampMicrosecondType},
     util::display::array_value_to_string,
 };
-use chrono::DateTime;
+use chrono::{DateTime, NaiveDateTime};
 
 use super::{Field, Part};
 
@@ -46,6 +46,12 @@ pub fn binary(bytes: &[u8]) -> String {
 
 pub const TICKS_PER_SECOND: i64 = 10_000_000;
 pub const TICKS_PER_DAY: i64 = 86_400 * TICKS_PER_SECOND;
+
+/// Of 100 ns since 1970.
+pub fn ticks(time: NaiveDateTime) -> i64 {
+    let time = time.and_utc();
+    time.timestamp() * TICKS_PER_SECOND + i64::from(time.timestamp_subsec_nanos() / 100)
+}
 
 /// A time of day, from 100 ns ticks since midnight.
 pub fn time(ticks: i64, digits: u8) -> String {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::NaiveDateTime;
 use serde::{Deserialize, Serialize};
 
-use super::{Alert, Clock, Commit, Identity, Layout, Lsn, Partition, TableName};
+use super::{Alert, Clock, Commit, Identity, Layout, Lsn, Partition, Poll, TableName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableState {
@@ -30,6 +30,8 @@ impl TableState {
         match &self.replica {
             _ if self.dormant => "dormant",
             _ if self.hold.is_some() => "held",
+            Some(Replica { load: None, poll: Some(poll), .. }) if poll.is_consistent => "polled",
+            Some(Replica { load: None, poll: Some(_), .. }) => "converging",
             Some(Replica { load: None, unsettled: None, .. }) => "live",
             Some(Replica { load: None, .. }) => "settling",
             _ => "loading",
@@ -42,6 +44,8 @@ pub struct Replica {
     pub layout: Arc<Layout>,
     pub capture: Capture,
     pub position: Position,
+    /// For a table without CDC. Its `capture` then has no instance, and its `position` only the database's identity.
+    pub poll: Option<Poll>,
     /// Only in an audit or history table does it advance.
     pub clock: Clock,
     pub load: Option<Load>,
@@ -56,6 +60,10 @@ pub struct Replica {
 }
 
 impl Replica {
+    pub fn lsn(&self) -> Option<Lsn> {
+        self.poll.is_none().then_some(self.position.lsn)
+    }
+
     /// The layout of the table that readers see, if there is one yet.
     pub fn published(&self) -> Option<&Arc<Layout>> {
         match self.load.as_ref().map(|load| &load.replaces) {

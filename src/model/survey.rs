@@ -22,6 +22,9 @@ pub struct Survey {
     pub case_sensitive: bool,
     pub collation: Option<String>,
     pub now: Now,
+    pub allows_snapshots: bool,
+    /// Only where some table is polled.
+    pub bounds: Bounds,
     pub tables: BTreeMap<TableName, SourceTable>,
 }
 
@@ -30,6 +33,51 @@ impl Survey {
     pub fn head_lsn(&self) -> Lsn {
         self.head.map_or(Lsn::ZERO, |head| head.lsn)
     }
+}
+
+/// Up to where the database's counters have nothing uncommitted.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Bounds {
+    pub rowversion: i64,
+    /// `None` without Change Tracking.
+    pub tracking_version: Option<i64>,
+    pub tracking_minutes: Option<u64>,
+    #[serde(skip)]
+    pub logs: Vec<ListedLog>,
+}
+
+impl Bounds {
+    /// One stamp covers all logs.
+    pub fn last_frame(&self) -> i64 {
+        self.logs.iter().map(|log| log.last_frame).max().unwrap_or(0)
+    }
+}
+
+/// A row of `dbo.wakeline_logs`.
+#[derive(Clone, Debug, Deserialize)]
+pub struct ListedLog {
+    pub log_schema: String,
+    pub log_table: String,
+    pub id_column: String,
+    pub frame_column: String,
+    pub operation_column: String,
+    pub last_frame: i64,
+    pub pruned_through: i64,
+    pub seconds_since_stamp: Option<i64>,
+}
+
+impl ListedLog {
+    pub fn name(&self) -> TableName {
+        TableName::new(&self.log_schema, &self.log_table)
+    }
+}
+
+/// A table's Change Tracking.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub struct Tracking {
+    pub epoch: i64,
+    /// The oldest version from which no change is missing; `None` if the login may not read the changes.
+    pub minimum: Option<i64>,
 }
 
 /// Changes when a database is replaced, or restored to an earlier point.
@@ -42,8 +90,15 @@ pub struct Identity {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SourceTable {
     pub id: i32,
-    /// CDC is enabled, whether or not the login may read the changes. The rest is filled in only if so.
+    pub is_view: bool,
+    /// CDC is enabled, whether or not the login may read the changes. The rest is filled in only if so, or if it is
+    /// polled.
     pub tracked: bool,
+    pub tracking: Option<Tracking>,
+    /// Column ids.
+    pub rowversion: Option<i32>,
+    pub identity: Option<i32>,
+    pub leading_an_index: Vec<i32>,
     pub columns: Vec<SourceColumn>,
     /// The primary key first.
     pub indexes: Vec<UniqueIndex>,
@@ -60,6 +115,11 @@ pub struct SourceTable {
 impl SourceTable {
     pub fn rows(&self) -> u64 {
         self.partitions.iter().map(|partition| partition.rows).sum()
+    }
+
+    /// What a capture instance would be that has every column, as a SELECT does.
+    pub fn whole_instance(&self) -> Instance {
+        Instance { column_ids: self.columns.iter().map(|column| column.id).collect(), ..Instance::default() }
     }
 
     pub fn instance(&self, id: i32) -> Option<&Instance> {
@@ -87,7 +147,7 @@ pub struct UniqueIndex {
     pub columns: Vec<IndexColumn>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IndexColumn {
     pub id: i32,
     pub descending: bool,

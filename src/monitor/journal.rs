@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::ledger::Ledger;
 use crate::{
     config::Alerting,
-    model::{Check, Finding, Health, Lsn, TableName, TableState},
+    model::{Check, Finding, Health, Lsn, Poll, Replica, TableName, TableState, Via},
 };
 
 const RUNS_KEPT: usize = 50;
@@ -38,6 +38,8 @@ pub struct Journal {
 pub struct TableFacts {
     pub name: TableName,
     pub state: String,
+    pub via: Via,
+    pub polled: Option<Polled>,
     pub lsn: Option<Lsn>,
     /// Of the last commit that it has, on the source's clock.
     pub commit_time: Option<NaiveDateTime>,
@@ -47,13 +49,30 @@ pub struct TableFacts {
     pub hold: Option<String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Polled {
+    pub at: DateTime<Utc>,
+    /// How long it is meant to be left alone.
+    pub every_seconds: u64,
+    /// How long the source keeps its changes, if it is known to drop them.
+    pub retention_seconds: Option<u64>,
+}
+
 impl From<&TableState> for TableFacts {
     fn from(state: &TableState) -> Self {
         let replica = state.replica.as_ref();
+        let poll = replica.and_then(|replica| replica.poll.as_ref());
+        let polled = |poll: &Poll| {
+            let (every_seconds, retention_seconds) =
+                (poll.every.unwrap_or_default().as_secs(), poll.retention.map(|it| it.as_secs()));
+            Some(Polled { at: poll.cursor.as_ref()?.watch.seen, every_seconds, retention_seconds })
+        };
         Self {
+            via: poll.map_or(Via::Cdc, |poll| poll.method.via),
+            polled: poll.and_then(polled),
             name: state.name.clone(),
             state: state.phase().into(),
-            lsn: replica.map(|replica| replica.position.lsn),
+            lsn: replica.and_then(Replica::lsn),
             commit_time: replica.and_then(|replica| Some(replica.position.anchor?.time)),
             generation: replica.map_or(0, |replica| replica.generation),
             changes_applied: replica.map_or(0, |replica| replica.changes_applied),

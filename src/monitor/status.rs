@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     config::{Alerting, Config},
-    model::{Alert, AlertKind, Check, Health, render},
+    model::{Alert, AlertKind, Check, Health, Via, render},
 };
 
 /// SQL Server's default.
@@ -45,6 +45,8 @@ pub struct TableStatus {
     pub lag_seconds: Option<i64>,
     /// Until cleanup may remove changes that have not been read, if no sync runs meanwhile.
     pub seconds_until_gap: Option<i64>,
+    #[serde(skip)]
+    pub retention_seconds: Option<i64>,
     pub last_reconcile: Option<Check>,
 }
 
@@ -60,10 +62,23 @@ impl Status {
                 .zip(facts.commit_time)
                 .map(|(health, time)| (health.clock_at(at) - time).max(TimeDelta::zero()));
             let is_current = followed.is_some_and(|health| facts.lsn >= health.head && is_idle(health, at));
+            let (lag_seconds, retention_seconds, age) = match facts.polled.as_ref().filter(|_| facts.state != "dormant")
+            {
+                Some(polled) => {
+                    let age = (at - polled.at).num_seconds().max(0);
+                    let retention = polled.retention_seconds.map(u64::cast_signed);
+                    (Some((age - polled.every_seconds.cast_signed()).max(0)), retention, Some(age))
+                }
+                None => {
+                    let age = age.map(|age| age.num_seconds());
+                    (age.map(|age| if is_current { 0 } else { age }), Some(retention.num_seconds()), age)
+                }
+            };
             TableStatus {
                 table: facts.name.to_string(),
-                lag_seconds: age.map(|age| if is_current { 0 } else { age.num_seconds() }),
-                seconds_until_gap: age.map(|age| (retention - age).num_seconds().max(0)),
+                lag_seconds,
+                retention_seconds,
+                seconds_until_gap: retention_seconds.zip(age).map(|(retention, age)| (retention - age).max(0)),
                 last_reconcile: journal.checks.iter().find(|check| check.name == facts.name).cloned(),
                 facts: facts.clone(),
             }
@@ -83,6 +98,11 @@ impl Status {
             samples: journal.samples.clone(),
             free_log_bytes: journal.free_log_bytes,
         }
+    }
+
+    pub fn uses_cdc(&self) -> bool {
+        self.tables.is_empty()
+            || self.tables.iter().any(|table| table.facts.via == Via::Cdc && table.facts.state != "dormant")
     }
 
     /// A held table has an alert of its own.
@@ -110,7 +130,10 @@ impl Status {
                 )
             },
         );
-        [stall(health, settings), self.gap_approaching(), self.log_growing(health), lag].into_iter().flatten().collect()
+        let of_capture =
+            [stall(health, settings), self.log_growing(health)].map(|alert| alert.filter(|_| self.uses_cdc()));
+        let [stall, log_growing] = of_capture;
+        [stall, self.gap_approaching(), log_growing, lag].into_iter().flatten().collect()
     }
 
     /// A table that has its gap or rewind already has nothing more to lose.
@@ -120,18 +143,19 @@ impl Status {
                 |it: &Alert| matches!(it.kind, AlertKind::Gap | AlertKind::Rewind) && it.is_about(&table.facts.name);
             self.alerts.iter().any(|open| is_lost(&open.alert))
         };
-        let left = self
-            .tables
-            .iter()
-            .filter(|table| !is_past_it(table))
-            .filter_map(|it| Some((it.seconds_until_gap?, &it.table)));
-        let at_risk: Vec<_> = left.filter(|&(left, _)| left * 3 <= self.retention_seconds).collect();
-        let (left, table) = at_risk.iter().min()?;
+        let left =
+            self.tables.iter().filter(|table| !is_past_it(table)).filter_map(|it| Some((it.seconds_until_gap?, it)));
+        let at_risk: Vec<_> = left.filter(|&(left, it)| Some(left * 3) <= it.retention_seconds).collect();
+        let (left, TableStatus { table, facts, .. }) = at_risk.iter().min_by_key(|(left, _)| left)?;
+        let gain_time = match facts.via {
+            Via::Cdc => "EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 20160;",
+            _ => "raise the database's CHANGE_RETENTION",
+        };
         let others = if at_risk.len() > 1 { format!(" and {} more", at_risk.len() - 1) } else { String::new() };
         Some(Alert::general(
             AlertKind::GapApproaching,
             format!("in {}, cleanup may remove unread changes of {table}{others}", render::duration(*left)),
-            "get sync running for those tables, or gain time: EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 20160;",
+            format!("get sync running for those tables, or gain time: {gain_time}"),
         ))
     }
 
@@ -202,6 +226,8 @@ mod tests {
         let facts = TableFacts {
             name: TableName::new("dbo", "T"),
             state: "live".into(),
+            via: Via::Cdc,
+            polled: None,
             lsn: Some(Lsn::new(5)),
             commit_time: Some(now - TimeDelta::minutes(commit_age)),
             generation: 1,

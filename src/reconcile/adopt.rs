@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     config::{Policy, TableRule},
-    engine::{PATIENT_WAIT, plan, selection},
+    engine::{PATIENT_WAIT, plan, poll, selection, shape::Shaper},
     error::{Error, Kind, Result},
     model::{Alert, AlertKind, Lsn, NamePattern, Replica, Survey, TableName},
     source::Source,
@@ -82,7 +82,7 @@ impl Adopter<'_> {
         if let Some(replica) = state.replica.as_ref().filter(|replica| {
             replica.published().is_some_and(|it| it.target == rule.target(name) && !inventory.is_unmarked(&it.target))
         }) {
-            adoption.lsn = Some(replica.position.lsn);
+            adoption.lsn = replica.lsn();
             adoption.needs_repair = state.hold.as_ref().is_some_and(|hold| hold.kind == AlertKind::Unproven);
             return match adoption.needs_repair {
                 true => Ok(()),
@@ -105,14 +105,23 @@ impl Adopter<'_> {
             return Err(Error::refused(format!("{target} cannot be adopted: {}", fit.obstacles.join("; ")))
                 .remedy("alter those columns in the warehouse, or name them in this table's `exclude`"));
         }
-        adoption.lsn = Some(fresh.position.lsn);
+        adoption.lsn = fresh.lsn();
         adoption.needs_repair = self.lsn.is_none() || !fit.to_add.is_empty();
         adoption.added_columns = fit.to_add.clone();
         if self.dry_run {
             return Ok(());
         }
-        // The other tool may have got further than the position.
-        let replica = Replica { layout: Arc::new(fit.layout), unsettled: Some(self.source.mark().await?), ..fresh };
+        let mut replica = Replica { layout: Arc::new(fit.layout), ..fresh };
+        match &mut replica.poll {
+            Some(polled) => {
+                let table = &survey.tables[name];
+                let shaper = Shaper { name, table, rule, storage: self.policy.storage, survey };
+                let reading = shaper.reading(&table.whole_instance(), None)?;
+                polled.cursor = Some(poll::first_cursor(self.source.poller(), &reading, survey).await?);
+            }
+            // The other tool may have got further than the position.
+            None => replica.unsettled = Some(self.source.mark().await?),
+        }
         let mut write = Write::new(&state, replica, vec![Action::Adopt { columns: fit.to_add, needs_mark }]);
         write.state.hold = adoption.needs_repair.then(|| {
             let remedy = format!("run `wakeline adopt {}` again", name.as_argument());

@@ -15,6 +15,7 @@ use crate::{
         change::{Ruling, Verdict},
         render,
     },
+    source::Reading,
     spool::Spool,
     target::Verdicts,
 };
@@ -66,13 +67,21 @@ pub struct Sides<'a> {
     pub changed: &'a mut Spool,
 }
 
+/// Which differences are mended, and as of when in an audit or history table.
+#[derive(Clone, Copy)]
+pub struct Mending {
+    pub at: i64,
+    /// Without this, only the rows go that the source has deleted unseen.
+    pub drift: bool,
+}
+
 pub struct Diff<'a> {
     layout: &'a Layout,
+    misses_deletes: bool,
     fields: Vec<Field>,
     key_fields: Vec<usize>,
     sampling: Sampling,
-    /// When an audit or history table records the repair.
-    repair_at: i64,
+    mending: Mending,
     pub drift: Drift,
     pub sample: Vec<Difference>,
     /// What would mend the target, if that is wanted.
@@ -87,16 +96,18 @@ struct Seen {
 }
 
 impl<'a> Diff<'a> {
-    pub fn of(layout: &'a Layout, sides: Sides<'_>, sampling: Sampling, repair_at: Option<i64>) -> Result<Self> {
+    pub fn of(reading: &'a Reading, sides: Sides<'_>, sampling: Sampling, mending: Option<Mending>) -> Result<Self> {
+        let layout = &*reading.layout;
         let mut diff = Self {
             layout,
+            misses_deletes: reading.via().misses_deletes(),
             fields: layout.fields(),
             key_fields: layout.key_fields(),
             sampling,
             drift: Drift::default(),
             sample: Vec::new(),
-            repairs: repair_at.map(|_| Verdicts::new(layout)),
-            repair_at: repair_at.unwrap_or(0),
+            repairs: mending.map(|_| Verdicts::new(layout)),
+            mending: mending.unwrap_or(Mending { at: 0, drift: false }),
         };
         diff.compare(sides, 0)?;
         Ok(diff)
@@ -154,6 +165,11 @@ impl<'a> Diff<'a> {
                     self.drift.in_flight += 1;
                     continue;
                 }
+                (0, _) if self.misses_deletes => {
+                    self.drift.removed += 1;
+                    deletes.push((target.row, "D"));
+                    continue;
+                }
                 (1, 1) => (Fault::Different, &mut self.drift.different),
                 (1, 0) => (Fault::Missing, &mut self.drift.missing),
                 (0, _) => (Fault::Extra, &mut self.drift.extra),
@@ -161,7 +177,7 @@ impl<'a> Diff<'a> {
             };
             *count += 1;
             // A key that the source itself has twice has no right row.
-            if source.times <= 1 {
+            if source.times <= 1 && self.mending.drift {
                 let operation = if fault == Fault::Missing { "I" } else { "U" };
                 upserts.extend((source.times == 1).then_some((source.row, operation)));
                 deletes.extend(matches!(fault, Fault::Extra | Fault::Duplicated).then_some((target.row, "D")));
@@ -179,7 +195,7 @@ impl<'a> Diff<'a> {
         let taken = take_record_batch(batch, &UInt32Array::from_iter_values(rows.iter().map(|&(row, _)| row)))?;
         repairs.push(
             &taken,
-            rows.iter().map(|&(_, operation)| Ruling { verdict, operation, at: self.repair_at, until: None }),
+            rows.iter().map(|&(_, operation)| Ruling { verdict, operation, at: self.mending.at, until: None }),
         )
     }
 

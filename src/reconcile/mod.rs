@@ -4,6 +4,7 @@ pub mod adopt;
 mod barrier;
 mod diff;
 mod digest;
+mod polled;
 mod scan;
 mod table;
 
@@ -57,6 +58,8 @@ struct Reconciler<'a> {
     survey: Survey,
     deadline: Option<Instant>,
     barrier: BarrierWait,
+    /// The last comparison of each table.
+    earlier: HashMap<TableName, Check>,
 }
 
 /// Compares the tables one after another, beginning with the one that was compared longest ago.
@@ -76,6 +79,7 @@ pub async fn reconcile(
         survey: Survey::default(),
         deadline: options.max_duration.and_then(|duration| Instant::now().checked_add(duration)),
         barrier: BarrierWait { patience: options.capture_wait, has_given_up: false },
+        earlier: HashMap::new(),
     };
     let mut backoff = Backoff::default();
     let queue = loop {
@@ -115,13 +119,13 @@ impl Reconciler<'_> {
                 Error::failed("the warehouse has no table of this source yet").remedy("run `wakeline sync` first")
             );
         }
-        let last: HashMap<_, _> = self.target.checks().await?.into_iter().map(|check| (check.name, check.at)).collect();
+        self.earlier = self.target.checks().await?.into_iter().map(|check| (check.name.clone(), check)).collect();
         self.target.rest().await?;
         self.survey = selection::survey(&*self.source, &inventory, None).await?;
         let selected = selection::select(self.policy, &self.survey, &inventory);
         let mut queue =
             Vec::from_iter(selection::pick(&self.options.tables, selected.keys(), self.survey.case_sensitive)?);
-        queue.sort_by_key(|name| last.get(name).copied());
+        queue.sort_by_key(|name| self.earlier.get(name).map(|check| check.at));
         Ok(queue)
     }
 
@@ -139,7 +143,7 @@ impl Reconciler<'_> {
             }
             None => self.check(name).await,
         };
-        let report = match checked {
+        let mut report = match checked {
             Ok(report) => report,
             Err(error) if error.kind != Kind::Refused => return Err(error),
             Err(error) => {
@@ -152,6 +156,8 @@ impl Reconciler<'_> {
                 }
             }
         };
+        let removed_before = self.earlier.get(name).and_then(|check| check.deletes_removed_at);
+        report.check.deletes_removed_at = report.check.deletes_removed_at.or(removed_before);
         self.target.record(&report.check).await?;
         self.target.rest().await?;
         Ok(report)

@@ -15,14 +15,15 @@ use tokio::time::timeout;
 
 use super::{
     Reconciler, TableReport,
-    diff::{Diff, Sides},
+    diff::{Diff, Mending, Sides},
     digest::{Digest, Suspects},
+    polled::{settled_rows_only, unsettled_spans},
     scan::{Collector, Scanner, Sieve},
 };
 use crate::{
-    engine::{self, PATIENT_WAIT, plan::Step, selection},
+    engine::{self, PATIENT_WAIT, plan::Step, poll, selection},
     error::{Error, Kind, Result},
-    model::{AlertKind, Check, Finding, Replica, Survey, TableName, TableState},
+    model::{AlertKind, Check, Finding, Replica, Survey, TableName, TableState, Via},
     source::Reading,
     spool::Spool,
     target::{Action, Inventory, Write},
@@ -42,7 +43,8 @@ impl Reconciler<'_> {
         let inventory = self.target.inventory().await?;
         // A survey knows only the commits that it was asked about, and `sync` may have reached others since.
         let anchor = inventory.states.get(name).and_then(|state| state.replica.as_ref()?.position.anchor);
-        if anchor.is_some_and(|anchor| !self.survey.known_commits.contains(&anchor)) {
+        let is_polled = inventory.state(name).replica.as_ref().is_some_and(|replica| replica.poll.is_some());
+        if is_polled || anchor.is_some_and(|anchor| !self.survey.known_commits.contains(&anchor)) {
             self.survey = selection::survey(&*self.source, &inventory, None).await?;
         }
         let (state, start, reading) = self.comparable(name, &inventory, &self.survey)?;
@@ -61,15 +63,26 @@ impl Reconciler<'_> {
             generation: start.generation,
             ..Check::new(name, Finding::Equal, None)
         });
-        if let Some(suspects) = in_source.suspects(&in_target).map(Arc::new) {
-            let (source, target) = self.scan_both(&scanner, || Sieve::new(&suspects, &layout)).await?;
-            let mut evidence =
-                Evidence { scanner, start, suspects, source: source.into_rows(), target: target.into_rows() };
-            self.barrier.pass_now(&*self.source).await?;
-            self.judge(&mut evidence, &mut report).await?;
+        let via = scanner.reading.via();
+        match in_source.suspects(&in_target).map(Arc::new) {
+            None => report.check.deletes_removed_at = via.misses_deletes().then_some(report.check.at),
+            Some(_) if via == Via::Full => {
+                self.refresh(&scanner).await?;
+                report.check.result = Finding::Refreshed;
+            }
+            Some(suspects) => {
+                let settled = Scanner { reading: settled_rows_only(&scanner.reading, &start), ..scanner.clone() };
+                let (source, target) = self.scan_both(&settled, || Sieve::new(&suspects, &layout)).await?;
+                let mut evidence =
+                    Evidence { scanner, start, suspects, source: source.into_rows(), target: target.into_rows() };
+                if !via.is_polled() {
+                    self.barrier.pass_now(&*self.source).await?;
+                }
+                self.judge(&mut evidence, &mut report).await?;
+            }
         }
         if self.options.repair && report.check.result == Finding::Equal && is_unproven(&state) {
-            let (state, replica) = self.take_turn(name).await?;
+            let (state, replica, _) = self.take_turn(name).await?;
             self.target.commit(&mut [Write::new(&state, replica, Vec::new())]).await?;
             self.target.unlock().await?;
         }
@@ -117,41 +130,49 @@ impl Reconciler<'_> {
 
     async fn judge(&mut self, evidence: &mut Evidence, report: &mut TableReport) -> Result<()> {
         let mut changed = self.changed_keys(evidence).await?;
-        let (layout, sampling) = (evidence.start.layout.clone(), self.options.sampling);
-        let diff = Diff::of(&layout, evidence.sides(&mut changed), sampling, None)?;
-        (report.check.drift, report.differences) = (diff.drift, diff.sample);
-        if diff.drift.total() == 0 {
-            return Ok(());
-        }
-        report.check.result = Finding::Drift;
-        if !self.options.repair {
-            return Ok(());
-        }
-        match self.repair(evidence).await {
-            Ok(()) => report.check.result = Finding::Repaired,
-            Err(error) if error.kind == Kind::Passing || error.kind == Kind::Failed => return Err(error),
+        let reading = evidence.scanner.reading.clone();
+        let Diff { drift, sample, .. } = Diff::of(&reading, evidence.sides(&mut changed), self.options.sampling, None)?;
+        (report.check.drift, report.differences) = (drift, sample);
+        let mends_drift = drift.total() > 0 && self.options.repair;
+        let mended = if mends_drift || drift.removed > 0 { self.repair(evidence).await } else { Ok(()) };
+        match mended {
+            Ok(()) => report.check.deletes_removed_at = reading.via().misses_deletes().then_some(report.check.at),
+            Err(error) if drift.total() == 0 || matches!(error.kind, Kind::Passing | Kind::Failed) => {
+                return Err(error);
+            }
             Err(error) => {
                 self.target.disconnect();
                 report.check.reason = Some(format!("the repair failed: {}", error.message));
             }
         }
+        if drift.total() > 0 {
+            report.check.result =
+                if mends_drift && report.check.reason.is_none() { Finding::Repaired } else { Finding::Drift };
+        }
         Ok(())
     }
 
+    /// Removes the rows whose deletes were not seen and, if that is asked for, mends the rest.
     async fn repair(&mut self, evidence: &mut Evidence) -> Result<()> {
-        let (layout, sampling) = (evidence.start.layout.clone(), self.options.sampling);
-        let (state, mut replica) = self.take_turn(&evidence.scanner.reading.table).await?;
+        let (reading, sampling) = (evidence.scanner.reading.clone(), self.options.sampling);
+        let (state, mut replica, _) = self.take_turn(&reading.table).await?;
+        if is_unproven(&state) && !self.options.repair {
+            return Err(Error::refused("its adoption has not finished"));
+        }
         let mut changed = self.changed_keys(evidence).await?;
-        if let Some(repairs) =
-            Diff::of(&layout, evidence.sides(&mut changed), sampling, Some(replica.clock.tick()))?.repairs
-        {
-            let staged = self.target.stage(&layout, repairs).await?;
+        if replica.poll.is_some() {
+            replica.clock.count_from(self.survey.now, 0);
+        }
+        let mending = Mending { at: replica.clock.tick(), drift: self.options.repair };
+        if let Some(repairs) = Diff::of(&reading, evidence.sides(&mut changed), sampling, Some(mending))?.repairs {
+            let staged = self.target.stage(&reading.layout, repairs).await?;
             self.target.commit(&mut [Write::new(&state, replica, vec![Action::Apply(staged)])]).await?;
         }
-        let sieve = Sieve::new(&evidence.suspects, &layout);
+        let sieve = Sieve::new(&evidence.suspects, &reading.layout);
         evidence.target = evidence.scanner.target_rows(self.target, sieve).await?.into_rows();
         self.target.unlock().await?;
-        match Diff::of(&layout, evidence.sides(&mut changed), sampling, None)?.drift.total() {
+        let left = Diff::of(&reading, evidence.sides(&mut changed), sampling, None)?.drift;
+        match left.removed + if mending.drift { left.total() } else { 0 } {
             0 => Ok(()),
             left => Err(Error::refused(format!(
                 "{left} keys still differ; a trigger may alter what is written, or the key may not be unique"
@@ -160,11 +181,11 @@ impl Reconciler<'_> {
     }
 
     /// Takes the lock, and reads the table's state under it.
-    async fn take_turn(&mut self, name: &TableName) -> Result<(TableState, Replica)> {
+    pub(super) async fn take_turn(&mut self, name: &TableName) -> Result<(TableState, Replica, Reading)> {
         self.target.lock(PATIENT_WAIT).await?;
         let inventory = self.target.inventory().await?;
-        let survey = selection::survey(&*self.source, &inventory, None).await?;
-        self.comparable(name, &inventory, &survey).map(|(state, replica, _)| (state, replica))
+        self.survey = selection::survey(&*self.source, &inventory, None).await?;
+        self.comparable(name, &inventory, &self.survey)
     }
 
     /// Every key with a change from the noted position up to the present head.
@@ -181,7 +202,10 @@ impl Reconciler<'_> {
         let reached = std::mem::replace(now, start.clone()).position.lsn;
         let head =
             selection::survey(&*self.source, &inventory, None).await?.head.map(|head| head.lsn).unwrap_or_default();
-        let changed = if head > start.position.lsn {
+        let changed = if reading.via().is_polled() {
+            let mut reader = self.source.poller().reader(None).await?;
+            poll::read_spans(&mut *reader, &reading, &unsettled_spans(&reading, start)).await?.0
+        } else if head > start.position.lsn {
             engine::read_changes(&*self.source, &reading, start.position.lsn, head).await?.0
         } else {
             Spool::new(reading.layout.schema())

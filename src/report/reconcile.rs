@@ -11,11 +11,14 @@ use crate::{
 pub fn checks(reports: &[TableReport]) -> String {
     let rows = reports.iter().map(|TableReport { table, check, .. }| {
         let drift = check.drift;
-        let counts = [check.rows, drift.missing, drift.extra, drift.different, drift.duplicated, drift.in_flight];
+        let counts =
+            [check.rows, drift.missing, drift.extra, drift.different, drift.duplicated, drift.in_flight, drift.removed];
         [table.clone(), check.result.to_string()].into_iter().chain(counts.map(count)).collect()
     });
-    let mut text =
-        table(&["TABLE", "RESULT", ">ROWS", ">MISSING", ">EXTRA", ">DIFFERENT", ">DUPLICATED", ">IN FLIGHT"], rows);
+    let mut text = table(
+        &["TABLE", "RESULT", ">ROWS", ">MISSING", ">EXTRA", ">DIFFERENT", ">DUPLICATED", ">IN FLIGHT", ">REMOVED"],
+        rows,
+    );
     for report in reports.iter().filter(|report| report.check.reason.is_some() || !report.differences.is_empty()) {
         text += &format!("\n{}: {}", report.table, report.check.reason.as_deref().unwrap_or(""));
         text.truncate(text.trim_end().len());

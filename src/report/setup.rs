@@ -4,7 +4,10 @@ use serde::Serialize;
 
 use super::table::table;
 use crate::{
-    model::render::{bytes, count},
+    model::{
+        Via,
+        render::{bytes, count},
+    },
     setup::{
         Candidate,
         check::{Grade, Item},
@@ -32,28 +35,35 @@ pub struct Listed {
     rows: u64,
     bytes: u64,
     cdc: bool,
+    via: Via,
+    why: Option<String>,
     /// Why it cannot be followed.
     problem: Option<String>,
 }
 
-impl From<&Candidate<'_>> for Listed {
-    fn from(Candidate { name, table, layout }: &Candidate<'_>) -> Self {
+impl Listed {
+    pub fn new(Candidate { name, table, via, reading }: &Candidate<'_>, why: Option<String>) -> Self {
         Self {
             table: name.to_string(),
-            key: layout.iter().flat_map(|layout| layout.key_columns()).map(|column| column.name.clone()).collect(),
+            key: reading.iter().flat_map(|it| it.layout.key_columns()).map(|column| column.name.clone()).collect(),
             rows: table.rows(),
             bytes: table.bytes,
             cdc: table.tracked,
-            problem: layout.as_ref().err().map(|error| error.message.clone()),
+            via: *via,
+            why,
+            problem: reading.as_ref().err().map(|error| error.message.clone()),
         }
     }
 }
 
 pub fn tables(tables: &[Listed]) -> String {
     let row = |it: &Listed| {
-        let key = if it.problem.is_some() { "-".into() } else { it.key.join(", ") };
-        vec![it.table.clone(), key, count(it.rows), bytes(it.bytes), if it.cdc { "on" } else { "off" }.into()]
+        let key = if it.key.is_empty() { "-".into() } else { it.key.join(", ") };
+        let via = if it.problem.is_some() { "-".into() } else { it.via.to_string() };
+        let cdc = if it.cdc { "on" } else { "off" }.into();
+        vec![it.table.clone(), key, count(it.rows), bytes(it.bytes), cdc, via, it.why.clone().unwrap_or_default()]
     };
     let problems = tables.iter().filter_map(|it| Some(format!("{} is left out: {}\n", it.table, it.problem.as_ref()?)));
-    table(&["TABLE", "KEY", ">ROWS", ">SIZE", "CDC"], tables.iter().map(row)) + &problems.collect::<String>()
+    table(&["TABLE", "KEY", ">ROWS", ">SIZE", "CDC", "VIA", "WHY"], tables.iter().map(row))
+        + &problems.collect::<String>()
 }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 const RUNS_SHOWN: usize = 10;
-pub const TABLE_HEADINGS: [&str; 7] = ["TABLE", "STATE", "LSN", ">LAG", ">APPLIED", ">GAP IN", "LAST RECONCILE"];
+pub const TABLE_HEADINGS: [&str; 8] = ["TABLE", "VIA", "STATE", "LSN", ">LAG", ">APPLIED", ">GAP IN", "LAST RECONCILE"];
 pub const RUN_HEADINGS: [&str; 6] = ["RUN", "STARTED (UTC)", ">TOOK", ">ROWS", ">EXIT", "ERROR"];
 
 pub fn text(status: &Status) -> String {
@@ -38,11 +38,28 @@ pub fn facts(status: &Status) -> Vec<(&'static str, String)> {
     facts.extend(
         status.source_error.iter().map(|it| ("Problem", stale(it, status.source.as_ref().map(|health| health.seen)))),
     );
-    facts.extend(status.source.iter().flat_map(source_facts));
-    let assumed = if status.retention_is_assumed { " (assumed: set `retention` under [alerts])" } else { "" };
-    facts.push(("Retention", duration(status.retention_seconds) + assumed));
+    if status.uses_cdc() {
+        facts.extend(status.source.iter().flat_map(source_facts));
+        let assumed = if status.retention_is_assumed { " (assumed: set `retention` under [alerts])" } else { "" };
+        facts.push(("Retention", duration(status.retention_seconds) + assumed));
+    }
+    facts.extend(polling_facts(status));
     facts.extend(status.warehouse_error.iter().map(|error| ("Warehouse", stale(error, status.tables_seen))));
     facts
+}
+
+fn polling_facts(status: &Status) -> Vec<(&'static str, String)> {
+    let converge = status.tables.iter().any(|table| table.facts.state == "converging");
+    let converge =
+        converge.then(|| ("Converging", "these tables only converge: each is read at a moment of its own".into()));
+    let blind = status.tables.iter().filter(|table| table.facts.via.misses_deletes() && table.facts.state != "dormant");
+    let removed =
+        blind.map(|table| (table.last_reconcile.as_ref().and_then(|check| check.deletes_removed_at), &table.table));
+    let deletes = removed.min().map(|(at, table)| match at {
+        Some(at) => format!("no poll sees them; reconcile last removed them {}, at worst in {table}", ago(status, at)),
+        None => format!("no poll sees them, and reconcile has not yet removed them from {table}"),
+    });
+    converge.into_iter().chain(deletes.map(|text| ("Deletes", text))).collect()
 }
 
 fn source_facts(health: &Health) -> [(&'static str, String); 3] {
@@ -66,19 +83,22 @@ fn source_facts(health: &Health) -> [(&'static str, String); 3] {
 
 pub fn table_rows(status: &Status) -> impl Iterator<Item = Vec<String>> {
     let time = |seconds: Option<i64>| seconds.map_or("-".into(), duration);
-    status.tables.iter().map(move |TableStatus { table, facts, lag_seconds, seconds_until_gap, last_reconcile }| {
-        vec![
-            table.clone(),
-            facts.rows_loaded.map_or(facts.state.clone(), |rows| format!("{} ({} rows)", facts.state, count(rows))),
-            facts.lsn.map_or("-".into(), |lsn| lsn.to_string()),
-            time(*lag_seconds),
-            count(facts.changes_applied),
-            time(*seconds_until_gap),
-            last_reconcile
-                .as_ref()
-                .map_or("never".into(), |check| format!("{}, {}", check.result, ago(status, check.at))),
-        ]
-    })
+    status.tables.iter().map(
+        move |TableStatus { table, facts, lag_seconds, seconds_until_gap, last_reconcile, .. }| {
+            vec![
+                table.clone(),
+                facts.via.to_string(),
+                facts.rows_loaded.map_or(facts.state.clone(), |rows| format!("{} ({} rows)", facts.state, count(rows))),
+                facts.lsn.map_or("-".into(), |lsn| lsn.to_string()),
+                time(*lag_seconds),
+                count(facts.changes_applied),
+                time(*seconds_until_gap),
+                last_reconcile
+                    .as_ref()
+                    .map_or("never".into(), |check| format!("{}, {}", check.result, ago(status, check.at))),
+            ]
+        },
+    )
 }
 
 pub fn run_rows(status: &Status) -> impl Iterator<Item = Vec<String>> {

@@ -13,7 +13,7 @@ use crate::{
         selection,
     },
     error::{Error, Result},
-    model::{Alert, Health, TableName, bracket, render},
+    model::{Alert, Health, TableName, Via, bracket, render},
     monitor::stall,
     source::{SqlServerSource, scripts},
     target::{Inventory, Target},
@@ -37,14 +37,14 @@ pub struct Item {
 }
 
 #[derive(Default)]
-struct Checklist(Vec<Item>);
+pub(super) struct Checklist(Vec<Item>);
 
 impl Checklist {
-    fn ok(&mut self, subject: &str, message: impl Into<String>) {
+    pub(super) fn ok(&mut self, subject: &str, message: impl Into<String>) {
         self.0.push(Item { status: Grade::Ok, subject: subject.into(), message: message.into(), remedy: None });
     }
 
-    fn add(&mut self, status: Grade, subject: &str, message: impl Into<String>, remedy: impl Into<String>) {
+    pub(super) fn add(&mut self, status: Grade, subject: &str, message: impl Into<String>, remedy: impl Into<String>) {
         self.0.push(Item { status, subject: subject.into(), message: message.into(), remedy: Some(remedy.into()) });
     }
 
@@ -57,7 +57,7 @@ impl Checklist {
         self.add(status, alert.table.as_deref().unwrap_or(subject), alert.message, alert.remedy);
     }
 
-    fn attempt<T>(&mut self, subject: &str, result: Result<T>) -> Option<T> {
+    pub(super) fn attempt<T>(&mut self, subject: &str, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.error(Grade::Failed, subject, error)).ok()
     }
 }
@@ -67,14 +67,17 @@ pub async fn check(config: &Config, source: &SqlServerSource, target: &mut dyn T
     let inventory = target.inventory().await;
     let described = async { Ok((source.health().await?, source.survey_everything().await?)) }.await;
     let mut layouts = Vec::new();
-    if let Some((health, (survey, allows_snapshots))) = list.attempt("source", described) {
+    if let Some((health, survey)) = list.attempt("source", described) {
         list.ok("source", format!("{}, SQL Server {}, as {}", config.source.server, health.version, health.user));
         let tables = candidates(&survey, &config.policy);
-        capture(&mut list, config, &health);
-        effects(&mut list, config, &health, &tables, allows_snapshots);
+        if config.policy.rules.selecting().any(|rule| rule.via == Via::Cdc) {
+            capture(&mut list, config, &health);
+        }
+        effects(&mut list, config, &health, &tables, survey.allows_snapshots);
+        super::polled::check(&mut list, config, source, (&health, &survey), &tables).await;
         let inventory = inventory.as_ref().ok();
         // Where there is CDC, a sync's own survey tells what a sync would do.
-        let real = if health.cdc_enabled {
+        let real = if health.cdc_enabled || config.policy.rules.polls() {
             Some(selection::survey(source, inventory.unwrap_or(&Inventory::default()), None).await)
         } else {
             None
@@ -85,8 +88,11 @@ pub async fn check(config: &Config, source: &SqlServerSource, target: &mut dyn T
         let vetted = engine::vet(source, &mut plans).await;
         list.attempt("source", vetted);
         table_items(&mut list, config, plans, &tables);
-        let wanted = |table: &&Candidate<'_>| table.table.tracked || tables.iter().all(|it| !it.table.tracked);
-        layouts.extend(tables.iter().filter(wanted).filter_map(|table| table.layout.clone().ok()));
+        let wanted = |table: &&Candidate<'_>| {
+            table.table.tracked || table.via.is_polled() || tables.iter().all(|it| !it.table.tracked)
+        };
+        layouts
+            .extend(tables.iter().filter(wanted).filter_map(|table| Some(table.reading.as_ref().ok()?.layout.clone())));
     }
     let advice = async {
         inventory.map(drop)?;
@@ -107,11 +113,14 @@ pub async fn check(config: &Config, source: &SqlServerSource, target: &mut dyn T
 }
 
 fn capture(list: &mut Checklist, config: &Config, health: &Health) {
-    match (health.cdc_enabled, health.is_express()) {
+    match (health.cdc_enabled, !health.has_cdc()) {
         (true, _) => list.ok("CDC", "enabled on the database"),
-        (false, true) => {
-            list.add(Grade::Failed, "CDC", "Express edition has no CDC", "move to Standard edition, 2016 SP1 or later")
-        }
+        (false, true) => list.add(
+            Grade::Failed,
+            "CDC",
+            "this edition has none",
+            "give each table another `via`; `wakeline init` proposes them",
+        ),
         (false, false) => list.add(Grade::Failed, "CDC", "not enabled on the database", "EXEC sys.sp_cdc_enable_db;"),
     }
     match health.agent_running {
@@ -185,9 +194,9 @@ fn table_items(list: &mut Checklist, config: &Config, plans: BTreeMap<TableName,
     // Without a [[table]] entry, the tables without CDC are simply not wanted.
     let is_wanted =
         |table: &&Candidate<'_>| config.policy.rules.is_explicit() || plans.is_empty() && !table.table.tracked;
-    for table in tables.iter().filter(|table| !table.table.tracked).filter(is_wanted) {
+    for table in tables.iter().filter(|table| !table.table.tracked && table.via == Via::Cdc).filter(is_wanted) {
         let status = if plans.contains_key(table.name) || plans.is_empty() { Grade::Failed } else { Grade::Warning };
-        if let Err(error) = &table.layout {
+        if let Err(error) = &table.reading {
             list.error(status, &table.name.to_string(), error.clone());
         }
         if !plans.contains_key(table.name) {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::Candidate;
 use crate::{
-    model::{Health, bracket, literal},
+    model::{Health, Survey, Via, bracket, literal},
     source::scripts,
 };
 
@@ -33,14 +33,17 @@ pub struct Scripts {
 /// A comment, a statement that can be run twice, and what takes it back.
 struct Step(&'static str, String, Option<String>);
 
-pub fn write(tables: &[&Candidate<'_>], health: &Health, wishes: &Wishes<'_>) -> Scripts {
-    let steps: Vec<_> =
-        [database_steps(tables, health, wishes), table_steps(tables, health, wishes), grant_steps(tables, wishes)]
-            .into_iter()
-            .flatten()
-            .collect();
+pub fn write(tables: &[&Candidate<'_>], health: &Health, survey: &Survey, wishes: &Wishes<'_>) -> Scripts {
+    let by = |via| tables.iter().copied().filter(|table| table.via == via).collect::<Vec<_>>();
+    let (by_cdc, mut steps, mut setup) = (by(Via::Cdc), Vec::new(), String::new());
+    if !by_cdc.is_empty() {
+        steps.extend(database_steps(&by_cdc, health, wishes).into_iter().chain(table_steps(&by_cdc, health, wishes)));
+        setup.extend(EFFECTS.lines().map(|line| format!("-- {line}\n")));
+    }
+    steps.extend(
+        tracking_steps(&by(Via::ChangeTracking), survey, wishes).into_iter().chain(grant_steps(tables, wishes)),
+    );
     let database = format!("USE {};\n", bracket(wishes.database));
-    let mut setup: String = EFFECTS.lines().map(|line| format!("-- {line}\n")).collect();
     setup += &format!("-- Run this as a sysadmin. It can be run again.\n{database}");
     for group in steps.chunk_by(|a, b| a.0 == b.0) {
         setup += &format!("\n-- {}\n", group[0].0);
@@ -117,6 +120,33 @@ fn table_steps(tables: &[&Candidate<'_>], health: &Health, wishes: &Wishes<'_>) 
     steps
 }
 
+fn tracking_steps(tables: &[&Candidate<'_>], survey: &Survey, wishes: &Wishes<'_>) -> Vec<Step> {
+    let (mut steps, database) = (Vec::new(), bracket(wishes.database));
+    let is_on = "EXISTS (SELECT 1 FROM sys.change_tracking_databases WHERE database_id = DB_ID())";
+    if !tables.is_empty() && survey.bounds.tracking_version.is_none() {
+        let options =
+            format!("CHANGE_RETENTION = {} MINUTES, AUTO_CLEANUP = ON", (wishes.retention.as_secs() / 60).max(1));
+        steps.push(Step(
+            "Enable Change Tracking on the database.",
+            format!("IF NOT {is_on}\n    ALTER DATABASE {database} SET CHANGE_TRACKING = ON ({options});"),
+            Some(format!(
+                "IF {is_on} AND NOT EXISTS (SELECT 1 FROM sys.change_tracking_tables)\n    \
+                 ALTER DATABASE {database} SET CHANGE_TRACKING = OFF;"
+            )),
+        ));
+    }
+    for table in tables.iter().filter(|table| table.table.tracking.is_none()) {
+        let id = format!("OBJECT_ID({})", literal(&table.name.bracketed()));
+        let is_on = format!("EXISTS (SELECT 1 FROM sys.change_tracking_tables WHERE object_id = {id})");
+        steps.push(Step(
+            "Enable Change Tracking on each table. Its partitions can then no longer be switched.",
+            format!("IF NOT {is_on}\n    {}", scripts::switch_tracking(table.name, "ENABLE")),
+            Some(format!("IF {is_on}\n    {}", scripts::switch_tracking(table.name, "DISABLE"))),
+        ));
+    }
+    steps
+}
+
 fn jobs_table(health: &Health) -> &'static str {
     if health.needs_agent() { "msdb.dbo.cdc_jobs WHERE database_id = DB_ID()" } else { "cdc.cdc_jobs" }
 }
@@ -143,13 +173,19 @@ fn grant_steps(tables: &[&Candidate<'_>], wishes: &Wishes<'_>) -> Vec<Step> {
         Step(
             comment,
             format!(
-                "GRANT SELECT{} ON {} TO {ROLE};",
+                "GRANT SELECT{}{} ON {} TO {ROLE};",
+                if table.via == Via::ChangeTracking { ", VIEW CHANGE TRACKING" } else { "" },
                 if table.table.columns.iter().any(|it| it.computed) { ", VIEW DEFINITION" } else { "" },
                 table.name.bracketed()
             ),
             None,
         )
     }));
+    let logs = tables
+        .iter()
+        .filter_map(|it| Some(it.reading.as_ref().ok()?.polling.as_ref()?.method.log.as_ref()?.table.bracketed()));
+    let logs: BTreeSet<_> = logs.flat_map(|log| [log, "dbo.wakeline_logs".into()]).collect();
+    steps.extend(logs.iter().map(|log| Step(comment, format!("GRANT SELECT ON {log} TO {ROLE};"), None)));
     let gates: BTreeSet<_> =
         tables.iter().flat_map(|it| &it.table.instances).filter_map(|it| it.role.as_deref()).collect();
     steps.extend(gates.into_iter().chain([ROLE]).map(membership));

@@ -6,10 +6,11 @@ use chrono::NaiveDateTime;
 use serde::Deserialize;
 
 use crate::{
+    config::Rules,
     error::{Error, Kind, Result},
     model::{
-        Capture, CatalogType, Commit, Identity, IndexColumn, Instance, Lsn, Now, Partition, SourceColumn, SourceTable,
-        SqlType, Survey, TableName, UniqueIndex, literal,
+        Bounds, Capture, CatalogType, Commit, Identity, IndexColumn, Instance, Lsn, Now, Partition, SourceColumn,
+        SourceTable, SqlType, Survey, TableName, Tracking, UniqueIndex, literal,
     },
     tds::{self, Connection, Parameter},
 };
@@ -17,13 +18,14 @@ use crate::{
 /// Remembers between surveys what only DDL can change.
 #[derive(Default)]
 pub struct Catalog {
-    pub allows_snapshots: bool,
+    rules: Rules,
     pub major_version: u32,
     /// Describes the tables without CDC too, in a database that may have none.
     covers_untracked: bool,
-    /// When each table with CDC was last altered, as of the reading of `shapes`.
+    /// When each table that is described was last altered, as of the reading of `shapes`.
     modified: BTreeMap<i32, NaiveDateTime>,
-    shapes: HashMap<i32, (Vec<SourceColumn>, Vec<UniqueIndex>)>,
+    /// With only their columns and indexes.
+    shapes: HashMap<i32, SourceTable>,
     /// An instance's columns are fixed for its life.
     captured: HashMap<(i32, NaiveDateTime), Vec<i32>>,
 }
@@ -65,6 +67,7 @@ struct TableRow {
     schema: String,
     table: String,
     tracked: bool,
+    is_view: bool,
     modified: NaiveDateTime,
 }
 
@@ -86,6 +89,7 @@ struct ColumnRow {
     is_nullable: bool,
     is_computed: bool,
     is_column_set: bool,
+    is_identity: bool,
     definition: Option<String>,
 }
 
@@ -95,6 +99,7 @@ struct IndexRow {
     index_id: i32,
     name: String,
     is_primary_key: bool,
+    is_unique: bool,
     key_ordinal: u8,
     column_id: i32,
     is_descending_key: bool,
@@ -108,13 +113,29 @@ struct VeiledRow {
 }
 
 #[derive(Deserialize)]
+struct TrackingRow {
+    table_id: i32,
+    #[serde(flatten)]
+    tracking: Tracking,
+}
+
+#[derive(Deserialize)]
 struct CapturedRow {
     column_id: i32,
 }
 
 impl Catalog {
-    pub fn of_every_table() -> Self {
-        Self { covers_untracked: true, ..Self::default() }
+    pub fn new(rules: Rules) -> Self {
+        Self { rules, ..Self::default() }
+    }
+
+    pub fn of_every_table(&self) -> Self {
+        Self { covers_untracked: true, ..Self::new(self.rules.clone()) }
+    }
+
+    fn describes(&self, row: &TableRow, case_sensitive: bool) -> bool {
+        let rule = || self.rules.find(&TableName::new(&row.schema, &row.table), case_sensitive);
+        row.tracked || self.covers_untracked || rule().is_some_and(|rule| rule.polls(row.is_view))
     }
 
     pub async fn survey(
@@ -123,15 +144,15 @@ impl Catalog {
         commits: &[Commit],
         known: &[&Capture],
     ) -> Result<Survey> {
-        let (sql, parameters) = survey_statement(commits);
+        let polls = self.covers_untracked || self.rules.polls();
+        let (sql, parameters) = survey_statement(commits, polls);
         let mut results = connection.query(&sql, &parameters).await?;
         let database: DatabaseRow = results.row()?;
-        if !database.cdc_enabled && !self.covers_untracked {
+        if !database.cdc_enabled && !polls {
             return Err(Error::failed("source: Change Data Capture is not enabled on this database")
                 .remedy("have a sysadmin run EXEC sys.sp_cdc_enable_db; `wakeline init` writes the whole script"));
         }
         self.major_version = tds::major_version(&database.version);
-        self.allows_snapshots = database.snapshot_isolation_state == 1;
         let identity = (results.rows::<RecoveryRow>()?.pop())
             .and_then(|row| Some(Identity { database: row.database_guid?, fork: row.recovery_fork_guid? }));
 
@@ -143,7 +164,12 @@ impl Catalog {
             instances.sort_by_key(|row| (row.create_date, row.start_lsn));
         }
         let (listed, mut tables): (Vec<TableRow>, _) =
-            results.rows::<TableRow>()?.into_iter().partition(|table| table.tracked || self.covers_untracked);
+            results.rows::<TableRow>()?.into_iter().partition(|table| self.describes(table, database.case_sensitive));
+        let (mut bounds, mut tracked) = (Bounds::default(), Vec::<TrackingRow>::new());
+        if polls {
+            (bounds, tracked) = (results.row()?, results.rows()?);
+            bounds.logs = results.rows()?;
+        }
         let ids: BTreeSet<_> =
             listed.iter().map(|table| table.id).chain(instances.iter().map(|it| it.source_object_id)).collect();
         let mut results = connection.query(&for_tables(include_str!("../../sql/tables.sql"), &ids), &[]).await?;
@@ -153,6 +179,9 @@ impl Catalog {
         tables.extend(described);
         self.captured.extend(known.iter().map(|it| ((it.instance_id, it.created), it.column_ids.clone())));
         self.refresh_captured(connection, &instances).await?;
+        let mut tables = self.assemble(tables, instances, partitions, veiled);
+        let tracked: HashMap<_, _> = tracked.into_iter().map(|row| (row.table_id, row.tracking)).collect();
+        tables.values_mut().for_each(|table| table.tracking = tracked.get(&table.id).copied());
         Ok(Survey {
             head,
             oldest,
@@ -162,7 +191,9 @@ impl Catalog {
             case_sensitive: database.case_sensitive,
             collation: database.collation_name,
             now: database.now,
-            tables: self.assemble(tables, instances, partitions, veiled),
+            allows_snapshots: database.snapshot_isolation_state == 1,
+            bounds,
+            tables,
         })
     }
 
@@ -179,10 +210,19 @@ impl Catalog {
         self.shapes.clear();
         // A column set is only a view of the sparse columns.
         for row in columns.into_iter().filter(|row| !row.is_column_set) {
-            self.shapes.entry(row.table_id).or_default().0.push(column(row));
+            let shape = self.shapes.entry(row.table_id).or_default();
+            shape.identity = shape.identity.or(row.is_identity.then_some(row.id));
+            shape.rowversion =
+                shape.rowversion.or((row.declared.type_name.as_deref() == Some("timestamp")).then_some(row.id));
+            shape.columns.push(column(row));
         }
         for rows in indexes.chunk_by(|a, b| (a.table_id, a.index_id) == (b.table_id, b.index_id)) {
-            self.shapes.entry(rows[0].table_id).or_default().1.push(UniqueIndex {
+            let shape = self.shapes.entry(rows[0].table_id).or_default();
+            shape.leading_an_index.push(rows[0].column_id);
+            if !rows[0].is_unique {
+                continue;
+            }
+            shape.indexes.push(UniqueIndex {
                 name: rows[0].name.clone(),
                 primary: rows[0].is_primary_key,
                 clustered: rows[0].index_id == 1,
@@ -225,9 +265,8 @@ impl Catalog {
     ) -> BTreeMap<TableName, SourceTable> {
         let mut by_id: HashMap<_, _> = (tables.into_iter())
             .map(|row| {
-                let (columns, indexes) = self.shapes.get(&row.id).cloned().unwrap_or_default();
-                let table =
-                    SourceTable { id: row.id, tracked: row.tracked, columns, indexes, ..SourceTable::default() };
+                let shape = self.shapes.get(&row.id).cloned().unwrap_or_default();
+                let table = SourceTable { id: row.id, tracked: row.tracked, is_view: row.is_view, ..shape };
                 (row.id, (TableName::new(row.schema, row.table), table))
             })
             .collect();
@@ -261,11 +300,13 @@ impl Catalog {
     }
 }
 
-fn survey_statement(commits: &[Commit]) -> (String, Vec<Parameter>) {
+fn survey_statement(commits: &[Commit], polls: bool) -> (String, Vec<Parameter>) {
     let lsns: BTreeSet<_> = commits.iter().map(|commit| commit.lsn).collect();
     let places: String = (1..=lsns.len()).map(|place| format!(", CONVERT(binary(10), @P{place})")).collect();
     let capture = include_str!("../../sql/survey.sql").replace("IN (NULL)", &format!("IN (NULL{places})"));
-    let sql = [include_str!("../../sql/database.sql"), &capture, include_str!("../../sql/table_names.sql")].concat();
+    let bounds = if polls { include_str!("../../sql/polling.sql") } else { "" };
+    let sql =
+        [include_str!("../../sql/database.sql"), &capture, include_str!("../../sql/table_names.sql"), bounds].concat();
     (sql, lsns.into_iter().map(Parameter::from).collect())
 }
 

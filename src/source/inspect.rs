@@ -3,7 +3,7 @@
 use chrono::Utc;
 use serde::Deserialize;
 
-use super::{SqlServerSource, catalog::Catalog};
+use super::SqlServerSource;
 use crate::{
     error::{Error, Result},
     model::{Health, Lsn, Survey},
@@ -25,14 +25,16 @@ impl SqlServerSource {
 
     /// The cheapest way to learn whether there is anything new.
     pub async fn head(&self) -> Result<Option<Lsn>> {
-        self.query("SELECT sys.fn_cdc_get_max_lsn();", &[]).await?.row()
+        let sql = "IF EXISTS (SELECT 1 FROM sys.databases WHERE name = DB_NAME() AND is_cdc_enabled = 1) \
+                   SELECT sys.fn_cdc_get_max_lsn();";
+        Ok(self.query(sql, &[]).await?.all_rows()?.pop().flatten())
     }
 
-    /// A survey of all tables, with CDC or without, and whether the database allows snapshots.
-    pub async fn survey_everything(&self) -> Result<(Survey, bool)> {
-        let mut catalog = Catalog::of_every_table();
+    /// A survey of all tables, with CDC or without.
+    pub async fn survey_everything(&self) -> Result<Survey> {
+        let mut catalog = self.catalog.lock().await.of_every_table();
         let survey = catalog.survey(self.pool.lease().await?.connection().await?, &[], &[]).await;
-        Ok((survey.map_err(Error::about_the_run)?, catalog.allows_snapshots))
+        survey.map_err(Error::about_the_run)
     }
 
     pub async fn run_script(&self, script: &str) -> Result<()> {

@@ -4,18 +4,22 @@ mod barrier;
 mod catalog;
 mod changes;
 mod inspect;
+mod poller;
+mod polling;
 mod ranges;
 pub mod scripts;
+mod spans;
 mod sqlserver;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
+pub use poller::{Poller, Polling, Reader, Span};
 pub use sqlserver::SqlServerSource;
 
 use crate::{
     error::Result,
-    model::{Capture, Commit, Instance, Layout, Lsn, Mark, RangeBound, Survey, TableName, UniqueIndex},
+    model::{Capture, Commit, Instance, Layout, Lsn, Mark, RangeBound, Survey, TableName, UniqueIndex, Via},
     spool::Sink,
 };
 
@@ -29,6 +33,23 @@ pub struct Reading {
     pub index: Option<UniqueIndex>,
     /// An update can change the key's bytes in place, so the fold needs the old images too.
     pub old_images: bool,
+    /// For a table without CDC.
+    pub polling: Option<Arc<Polling>>,
+}
+
+impl Reading {
+    pub fn via(&self) -> Via {
+        self.polling.as_ref().map_or(Via::Cdc, |polling| polling.method.via)
+    }
+
+    /// Whether the source sees to it that no two rows share a key.
+    pub fn is_key_unique(&self) -> bool {
+        self.index.is_some() || self.layout.key.is_empty()
+    }
+
+    pub fn polled(&self) -> &Polling {
+        self.polling.as_ref().expect("only a polled table is polled")
+    }
 }
 
 /// Some of a table's rows. A table's ranges do not overlap, and leave nothing out.
@@ -88,6 +109,8 @@ pub trait Source: Send + Sync {
     async fn add_instance(&self, table: &TableName, current: &Instance, columns: &[String]) -> Result<()>;
 
     async fn drop_instance(&self, table: &TableName, instance: &str) -> Result<()>;
+
+    fn poller(&self) -> &dyn Poller;
 
     /// Drops the connections, after a fault.
     fn reset(&self);

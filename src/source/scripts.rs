@@ -1,4 +1,4 @@
-//! The T-SQL that changes CDC's set-up: for a DBA to run, or for `manage_capture`.
+//! The T-SQL that changes the set-up of CDC and Change Tracking: for a DBA to run, or for `manage_capture`.
 
 use crate::model::{Instance, TableName, bracket, literal};
 
@@ -35,4 +35,8 @@ pub fn add_instance(table: &TableName, current: &Instance, columns: &[String]) -
 
 pub fn drop_instance(table: &TableName, instance: &str) -> String {
     format!("EXEC sys.sp_cdc_disable_table {}, @capture_instance = {};", table_arguments(table), literal(instance))
+}
+
+pub fn switch_tracking(table: &TableName, verb: &str) -> String {
+    format!("ALTER TABLE {} {verb} CHANGE_TRACKING;", table.bracketed())
 }

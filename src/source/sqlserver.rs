@@ -1,13 +1,19 @@
-//! The [`Source`] that is SQL Server's Change Data Capture.
+//! The [`Source`] that is SQL Server.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::{
+    collections::BTreeMap,
+    slice,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
-use super::{Barrier, Range, Reading, Source, Substituted, barrier, catalog::Catalog, changes, ranges::Order, scripts};
+use super::{
+    Barrier, Poller, Range, Reading, Source, Substituted, barrier, catalog::Catalog, changes, ranges::Order, scripts,
+};
 use crate::{
-    config::ServerSettings,
+    config::{Rules, ServerSettings},
     error::{Error, Result},
     model::{Capture, Commit, Instance, Lsn, Mark, RangeBound, Survey, TableName},
     spool::Sink,
@@ -16,32 +22,61 @@ use crate::{
 
 pub struct SqlServerSource {
     pub(super) pool: Pool,
-    catalog: Mutex<Catalog>,
+    pub(super) catalog: Mutex<Catalog>,
     allows_snapshots: AtomicBool,
 }
 
 impl SqlServerSource {
-    pub fn new(settings: ServerSettings, connections: usize) -> Self {
-        Self { pool: Pool::new(settings, connections), catalog: Mutex::default(), allows_snapshots: false.into() }
+    /// The rules say which tables are polled, and so must be surveyed though they have no CDC.
+    pub fn new(settings: ServerSettings, connections: usize, rules: Rules) -> Self {
+        Self {
+            pool: Pool::new(settings, connections),
+            catalog: Catalog::new(rules).into(),
+            allows_snapshots: false.into(),
+        }
     }
 
     pub(super) async fn query(&self, sql: &str, parameters: &[Parameter]) -> Result<Results> {
         self.pool.lease().await?.connection().await?.query(sql, parameters).await
     }
 
-    async fn stream(
+    /// For a question about the rows of users' tables.
+    pub(super) async fn query_tables(&self, sql: &str, mut parameters: Vec<Parameter>) -> Result<Results> {
+        // In a plain batch, an error would leave the connection at the wrong level of isolation.
+        parameters.extend(parameters.is_empty().then_some(Parameter::Integer(0)));
+        self.query(&self.isolated(sql), &parameters).await
+    }
+
+    /// The bound about `rows` rows into a range, and how many leading columns it shares with the range's start.
+    pub(super) async fn find_end(
+        &self,
+        order: &Order<'_>,
+        range: &Range,
+        rows: u64,
+    ) -> Result<Option<(BTreeMap<String, String>, usize)>> {
+        for shared in order.levels(range.start.as_ref()) {
+            let (sql, parameters) = order.find_end(range, shared, rows)?;
+            if let Some(found) = self.query_tables(&sql, parameters).await?.rows()?.pop() {
+                return Ok(Some((found, shared)));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) async fn stream(
         &self,
         sql: &str,
         parameters: &[Parameter],
         mut decoder: Decoder,
         sink: Sink<'_>,
     ) -> Result<Substituted> {
-        self.pool.stream(sql, parameters, &mut decoder, sink).await?;
+        let mut lease = self.pool.lease_for(slice::from_ref(&decoder)).await?;
+        lease.stream(sql, parameters, &mut decoder, sink).await?;
         Ok(decoder.substituted)
     }
 
     /// Where the database allows it, reading a user's table neither waits for writers nor holds them up.
-    fn isolated(&self, sql: &str) -> String {
+    pub(super) fn isolated(&self, sql: &str) -> String {
         if !self.allows_snapshots.load(Ordering::Relaxed) {
             return sql.to_owned();
         }
@@ -55,7 +90,7 @@ impl Source for SqlServerSource {
         let mut catalog = self.catalog.lock().await;
         let mut lease = self.pool.lease().await?;
         let survey = catalog.survey(lease.connection().await?, commits, known).await.map_err(Error::about_the_run)?;
-        self.allows_snapshots.store(catalog.allows_snapshots, Ordering::Relaxed);
+        self.allows_snapshots.store(survey.allows_snapshots, Ordering::Relaxed);
         self.pool.is_recent_server.store(catalog.major_version >= 11, Ordering::Relaxed);
         Ok(survey)
     }
@@ -86,20 +121,17 @@ impl Source for SqlServerSource {
 
     async fn range(&self, reading: &Reading, start: Option<RangeBound>, rows: u64) -> Result<Option<Range>> {
         let order = Order::of(reading);
-        if start.as_ref().is_some_and(|start| !order.has(start)) {
+        if start.as_ref().is_some_and(|start| start.order != order.name()) {
             return Ok(None);
         }
-        for shared in order.levels(start.as_ref()) {
-            let (sql, parameters) = order.find_end(start.as_ref(), shared, rows)?;
-            if let Some(found) = self.query(&self.isolated(&sql), &parameters).await?.rows()?.pop() {
-                return Ok(Some(Range { end: Some(order.bound(found)), start, shared }));
-            }
-        }
-        Ok(Some(Range { start, end: None, shared: 0 }))
+        let rest = Range { start, ..Range::default() };
+        let Some((found, shared)) = self.find_end(&order, &rest, rows).await? else { return Ok(Some(rest)) };
+        let end = RangeBound { order: order.name(), values: found.into_values().collect() };
+        Ok(Some(Range { end: Some(end), shared, ..rest }))
     }
 
     async fn rows(&self, reading: &Reading, range: &Range, sink: Sink<'_>) -> Result<Substituted> {
-        let (sql, parameters) = Order::of(reading).select(range)?;
+        let (sql, parameters) = Order::of(reading).select(reading, range)?;
         self.stream(&self.isolated(&sql), &parameters, Decoder::for_rows(&reading.layout), sink).await
     }
 
@@ -118,6 +150,10 @@ impl Source for SqlServerSource {
 
     async fn drop_instance(&self, table: &TableName, instance: &str) -> Result<()> {
         self.query(&scripts::drop_instance(table, instance), &[]).await.map(drop)
+    }
+
+    fn poller(&self) -> &dyn Poller {
+        self
     }
 
     fn reset(&self) {

@@ -55,6 +55,12 @@ pub trait Target: Send {
     /// Takes verdicts in, where nobody sees them, until a commit succeeds or the next [`Target::rest`].
     async fn stage(&mut self, layout: &Layout, verdicts: Verdicts) -> Result<Staged>;
 
+    /// Drops the staged deletes of rows that the table lacks and, if they `may_repeat`, the upserts of rows that it
+    /// has as they are. A target that cannot look leaves them in.
+    async fn sift(&mut self, _layout: &Layout, staged: Staged, _may_repeat: bool) -> Result<Staged> {
+        Ok(staged)
+    }
+
     /// Carries out all of the writes or none. It fails if any table's version is not the one before that of its
     /// write. If the error names a table, nothing has changed; after any other, the outcome is unknown.
     async fn commit(&mut self, writes: &mut [Write]) -> Result<()>;
@@ -155,6 +161,8 @@ pub struct Staged {
     pub id: usize,
     pub deletes: u64,
     pub upserts: u64,
+    /// They tell what rows are, and not how they came to be so.
+    pub are_states: bool,
 }
 
 pub enum Action {

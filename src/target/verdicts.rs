@@ -54,6 +54,6 @@ impl Verdicts {
     }
 
     pub fn staged_as(&self, id: usize) -> Staged {
-        Staged { id, deletes: self.deletes, upserts: self.rows.rows() as u64 - self.deletes }
+        Staged { id, deletes: self.deletes, upserts: self.rows.rows() as u64 - self.deletes, are_states: false }
     }
 }

@@ -61,12 +61,21 @@ impl FastConnection {
         let context = context(settings, &address)?;
         let log_in = async {
             let mut client = TdsConnectionProvider::new().create_client(context, &address, None).await?;
-            client.execute(session.to_owned(), ()).await?;
-            client.close_query().await.map(|()| client)
+            execute(&mut client, session).await.map(|()| client)
         };
         let outcome = tokio::time::timeout(login_patience(settings), Box::pin(log_in)).await.ok()?;
         let client = outcome.inspect_err(|error| tracing::debug!("rows are read with tiberius: {error}")).ok()?;
         Some(Self { client: Box::new(client), patience: Role::Source.patience(settings), busy: false })
+    }
+
+    /// Runs a plain batch that returns nothing.
+    pub async fn execute(&mut self, sql: &str) -> Result<()> {
+        self.busy = true;
+        tracing::trace!("{sql}");
+        let run = tokio::time::timeout(self.patience, Box::pin(execute(&mut self.client, sql)));
+        run.await.map_err(|_| errors::timed_out(Role::Source))?.map_err(classify)?;
+        self.busy = false;
+        Ok(())
     }
 
     /// As [`super::Connection::stream`].
@@ -94,6 +103,11 @@ impl FastConnection {
         self.busy = false;
         Ok(())
     }
+}
+
+async fn execute(client: &mut TdsClient, sql: &str) -> Result<(), DriverError> {
+    client.execute(sql.to_owned(), ()).await?;
+    client.close_query().await
 }
 
 async fn read(

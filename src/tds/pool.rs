@@ -55,6 +55,16 @@ impl ManageConnection for Manager {
 pub struct Lease<'a> {
     slot: PooledConnection<'static, Manager>,
     settings: &'a ServerSettings,
+    is_in_snapshot: bool,
+}
+
+impl Drop for Lease<'_> {
+    /// Nobody else must inherit the transaction.
+    fn drop(&mut self) {
+        if self.is_in_snapshot {
+            *self.slot = Slot::Empty;
+        }
+    }
 }
 
 impl Lease<'_> {
@@ -67,6 +77,38 @@ impl Lease<'_> {
         }
         let Slot::Plain(connection) = &mut *self.slot else { unreachable!("it was just put there") };
         Ok(connection)
+    }
+
+    pub async fn stream(
+        &mut self,
+        sql: &str,
+        parameters: &[Parameter],
+        decoder: &mut Decoder,
+        sink: Sink<'_>,
+    ) -> Result<()> {
+        match &mut *self.slot {
+            Slot::Fast(connection) => connection.stream(sql, parameters, decoder, sink).await,
+            _ => self.connection().await?.stream(sql, parameters, decoder, sink).await,
+        }
+    }
+
+    /// The moment that it sees is that of its first stream.
+    pub async fn begin_snapshot(&mut self) -> Result<()> {
+        self.is_in_snapshot = true;
+        self.execute("SET TRANSACTION ISOLATION LEVEL SNAPSHOT; BEGIN TRANSACTION;").await
+    }
+
+    pub async fn end_snapshot(&mut self) -> Result<()> {
+        self.execute("COMMIT TRANSACTION; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;").await?;
+        self.is_in_snapshot = false;
+        Ok(())
+    }
+
+    async fn execute(&mut self, sql: &str) -> Result<()> {
+        match &mut *self.slot {
+            Slot::Fast(connection) => connection.execute(sql).await,
+            _ => self.connection().await?.query(sql, &[]).await.map(drop),
+        }
     }
 }
 
@@ -88,22 +130,19 @@ impl Pool {
         self.lease_from(0).await
     }
 
-    pub async fn stream(
-        &self,
-        sql: &str,
-        parameters: &[Parameter],
-        decoder: &mut Decoder,
-        sink: Sink<'_>,
-    ) -> Result<()> {
+    /// A connection for streams, of the driver that can fill all these decoders.
+    pub async fn lease_for(&self, decoders: &[Decoder]) -> Result<Lease<'_>> {
         let mut lease = self.lease_from(usize::from(self.size > 1)).await?;
-        let may_be_fast = self.size > 1 && self.is_recent_server.load(Relaxed) && decoder.has_a_cell_per_column();
-        if may_be_fast && matches!(*lease.slot, Slot::Empty) {
-            *lease.slot = FastConnection::open(&self.settings, SESSION).await.map_or(Slot::Empty, Slot::Fast);
+        let may_be_fast =
+            self.size > 1 && self.is_recent_server.load(Relaxed) && decoders.iter().all(Decoder::has_a_cell_per_column);
+        match *lease.slot {
+            Slot::Empty if may_be_fast => {
+                *lease.slot = FastConnection::open(&self.settings, SESSION).await.map_or(Slot::Empty, Slot::Fast);
+            }
+            Slot::Fast(_) if !may_be_fast => *lease.slot = Slot::Empty,
+            _ => {}
         }
-        match &mut *lease.slot {
-            Slot::Fast(connection) if may_be_fast => connection.stream(sql, parameters, decoder, sink).await,
-            _ => lease.connection().await?.stream(sql, parameters, decoder, sink).await,
-        }
+        Ok(lease)
     }
 
     /// Drops the idle connections. When one has broken, the others most likely have too.
@@ -124,6 +163,6 @@ impl Pool {
                 [which]
                 .clone();
         let slot = pool.get_owned().await.map_err(|_| Error::passing("source: no connection became free"))?;
-        Ok(Lease { slot, settings: &self.settings })
+        Ok(Lease { slot, settings: &self.settings, is_in_snapshot: false })
     }
 }

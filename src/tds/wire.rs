@@ -11,8 +11,13 @@ pub const LARGEST_VALUE: usize = 512 << 20;
 
 /// The list for a source table or its changes, known as `alias`.
 pub fn source_list(layout: &Layout, alias: &str) -> String {
+    altered_list(layout, alias, |_, value| value)
+}
+
+/// Likewise, with each column's value as `alter` makes it.
+pub fn altered_list(layout: &Layout, alias: &str, alter: impl Fn(&Column, String) -> String) -> String {
     list(layout, |column| {
-        let value = column.origin.sql(alias);
+        let value = alter(column, column.origin.sql(alias));
         match (&column.declared, &column.carried) {
             // Converted directly, .003 would become .0033333 on some servers.
             (SqlType::DateTime, SqlType::DateTime2(_)) => format!("CONVERT(datetime2(3), {value})"),

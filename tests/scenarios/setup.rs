@@ -41,7 +41,7 @@ fn init_takes_a_database_from_nothing_to_synced_and_back() {
     ];
     let tracked = || world.sql("SELECT name FROM sys.tables WHERE is_tracked_by_cdc = 1");
     let run = with_config(&world, &init).exits(0).says("TRUNCATE TABLE fails").says("max text repl size");
-    run.says("dbo.Heap is left out: it has no usable key").says("a, b").never_says("tmp_1");
+    run.says("it is small, and has no key").says("a, b").never_says("tmp_1");
     let config = fs::read_to_string(world.path("shop.toml")).unwrap();
     assert!(config.contains(&format!("User Id={login}")) && !config.contains(&world.server.password), "{config}");
     assert!(tracked().is_empty(), "nothing is run unless asked");
@@ -55,7 +55,7 @@ fn init_takes_a_database_from_nothing_to_synced_and_back() {
         .exits(0)
         .says("unknown  Agent")
         .says("unknown  retention")
-        .says("2 can be followed");
+        .says("3 can be followed");
     world.sql("INSERT dbo.Orders VALUES (2, REPLICATE(CONVERT(nvarchar(max), N'x'), 70000))");
     with_config(&world, &["sync"]).exits(0);
     assert_eq!(world.rows("SELECT id FROM dbo.Orders"), ["1", "2"]);

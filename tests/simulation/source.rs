@@ -215,5 +215,9 @@ impl Source for ModelSource {
         .await
     }
 
+    fn poller(&self) -> &dyn wakeline::source::Poller {
+        unreachable!("every table of the model has CDC")
+    }
+
     fn reset(&self) {}
 }

@@ -1,11 +1,13 @@
 //! What to do next about one table: a pure function of its state and a survey of the source.
 
 mod blind_spots;
+mod polled;
 mod start;
 
 use std::sync::Arc;
 
-use start::{capture, covering, load, new_replica, present};
+pub use polled::head;
+use start::{capture, covering, load};
 pub use start::{capture_has_not_run, fresh_replica};
 
 use super::{
@@ -108,7 +110,11 @@ impl<'a> Case<'a> {
         }
         let Some(replica) = &state.replica else { return self.start_over(self.table(None)?, None, false, None) };
         let is_published = replica.published().is_some();
-        let continuity = continuity(replica, self.planner.survey);
+        let survey = self.planner.survey;
+        let continuity = match &replica.poll {
+            Some(poll) => polled::continuity(replica, poll, survey.tables.get(self.name), survey),
+            None => continuity(replica, survey),
+        };
         let rewind = match continuity {
             Continuity::Rewound(evidence) => Some(self.rewind(replica, evidence)),
             _ => state.hold.clone().filter(|hold| hold.kind.outlasts_its_cause()),
@@ -120,8 +126,12 @@ impl<'a> Case<'a> {
         }
         let table = self.table(Some(replica))?;
         let rescue = continuity != Continuity::Unbroken;
+        if self.method(table)?.as_ref() != replica.poll.as_ref().map(|poll| &poll.method) {
+            let cause = self.notice("its changes are now found in another way, so it is loaded again");
+            return self.start_over(table, Some(replica), rescue, Some(cause));
+        }
         if continuity == Continuity::Behind && !forced {
-            let message = format!("the source has not reached the warehouse's position, {}", replica.position.lsn);
+            let message = format!("the source has not reached the warehouse's position{}", at(replica));
             self.alert(
                 AlertKind::SourceBehind,
                 message,
@@ -137,6 +147,11 @@ impl<'a> Case<'a> {
             let cause = self.notice(format!("it is loaded into {target}; {} stays as it is", replica.layout.target));
             return self.start_over(table, Some(replica), false, Some(cause));
         }
+        match &replica.poll {
+            Some(_) if rescue => return self.start_over(table, Some(replica), true, None),
+            Some(poll) => return self.poll_on(table, replica, poll, forced),
+            None => {}
+        }
         // Where a restore cannot be ruled out, an instance made after it could cover the position by chance.
         let is_ours = |it: &Instance| (it.id, it.created) == (replica.capture.instance_id, replica.capture.created);
         let is_same = table.id == replica.capture.table_id && (!rescue || table.instances.iter().any(is_ours));
@@ -150,7 +165,10 @@ impl<'a> Case<'a> {
     fn table(&self, replica: Option<&Replica>) -> Result<&'a SourceTable> {
         let tables = &self.planner.survey.tables;
         match tables.get(self.name) {
-            Some(table) if !table.instances.is_empty() => self.require_unveiled(table).map(|()| table),
+            Some(table) if !table.instances.is_empty() || self.rule.via.is_polled() => self.require_unveiled(table).map(|()| table),
+            Some(table) if table.is_view => {
+                Err(Error::refused("a view cannot have CDC").remedy("give it another `via`, like \"full\""))
+            }
             Some(table) if table.tracked => Err(Error::refused("the login may not read its changes").remedy(format!(
                 "GRANT SELECT ON {} to the login's user, and add the user to the capture instance's gating role, if any",
                 self.name.bracketed()
@@ -222,7 +240,9 @@ impl<'a> Case<'a> {
         }
         let next = Replica { layout: reading.layout.clone(), capture: capture(table, instance), ..replica.clone() };
         if remedy.is_none() && !forced {
-            self.note_uncaptured(table, instance)?;
+            if replica.poll.is_none() {
+                self.note_uncaptured(table, instance)?;
+            }
             if next != *replica {
                 return Ok(Step::Change { replica: Box::new(next), actions: Vec::new() });
             }
@@ -245,6 +265,9 @@ impl<'a> Case<'a> {
         let is_unsettled = |column: &&Column| replica.layout.column(&column.name) != Some(column);
         let filling: Vec<_> =
             next.layout.columns.iter().filter(is_unsettled).map(|column| column.name.clone()).collect();
+        // After a restore that took nothing back, the copy is of the database as it now is.
+        let identity = self.planner.survey.identity.clone().or(next.position.identity.clone());
+        let next = Replica { position: Position { identity, ..next.position.clone() }, ..next };
         let mut step = load(next, table, replaces, false, cause, reshape);
         step.load().into_iter().for_each(|load| load.filling.extend(filling.clone()));
         Ok(step)
@@ -259,13 +282,11 @@ impl<'a> Case<'a> {
         cause: Option<Alert>,
     ) -> Result<Step> {
         let Planner { survey, inventory, .. } = self.planner;
-        let Some((instance, lsn)) = present(table, survey) else {
-            return Ok(Step::AwaitCapture);
-        };
+        let Some((instance, lsn)) = self.present(table) else { return Ok(Step::AwaitCapture) };
         let published = old.and_then(Replica::published).filter(|layout| {
             inventory.has(&layout.target) && layout.target.folded() == self.rule.target(self.name).folded()
         });
-        let layout = self.reading(table, instance, published)?.layout;
+        let layout = self.reading(table, &instance, published)?.layout;
         if published.is_none() {
             self.require_free(&layout)?;
             self.note_computed(table, &layout)?;
@@ -276,9 +297,9 @@ impl<'a> Case<'a> {
             generation: old.map_or(0, |old| old.generation),
             changes_applied: old.map_or(0, |old| old.changes_applied),
             partitions: old
-                .filter(|old| old.capture.table_id == table.id)
+                .filter(|old| old.capture.table_id == table.id && !self.rule.via.is_polled())
                 .map_or(Vec::new(), |it| it.partitions.clone()),
-            ..new_replica(layout, table, instance, lsn, survey)
+            ..self.new_replica(layout, table, &instance, lsn)?
         };
         let replaces = published.cloned().map_or(Replaces::Nothing, Replaces::Stale);
         Ok(load(replica, table, replaces, rescue, cause, None).after_gap(old.filter(|_| published.is_some())))
@@ -288,7 +309,10 @@ impl<'a> Case<'a> {
     fn mend(&mut self, table: &'a SourceTable, old: &Replica, rescue: bool, cause: Option<Alert>) -> Result<Step> {
         let survey = self.planner.survey;
         let first = table.instances.iter().filter_map(|instance| instance.minimum).min().map(Lsn::previous);
-        let can_go_on = old.layout.mode != Mode::Mirror && old.feeds_table() && table.id == old.capture.table_id;
+        let can_go_on = old.poll.is_none()
+            && old.layout.mode != Mode::Mirror
+            && old.feeds_table()
+            && table.id == old.capture.table_id;
         let resumed =
             first.filter(|&lsn| can_go_on && lsn > old.position.lsn).and_then(|lsn| Some((lsn, covering(table, lsn)?)));
         let Some((lsn, instance)) = resumed else { return self.start_over(table, Some(old), rescue, cause) };
@@ -328,10 +352,26 @@ impl<'a> Case<'a> {
             _ => "its capture instance was dropped and made again",
         };
         let (first, last) = (replica.position.lsn.next(), minimum.previous().max(replica.position.lsn.next()));
-        let alert = |remedy: String| {
-            Alert::new(AlertKind::Gap, self.name, format!("any changes from {first} to {last} are lost: {why}"), remedy)
-        };
-        let prevention = "to keep it from recurring, sync more often or raise the retention with sys.sp_cdc_change_job";
+        let prevention = "sync more often or raise the retention with sys.sp_cdc_change_job";
+        self.after_loss(
+            table,
+            replica,
+            rescue,
+            format!("any changes from {first} to {last} are lost: {why}"),
+            prevention,
+        )
+    }
+
+    fn after_loss(
+        &mut self,
+        table: &'a SourceTable,
+        replica: &Replica,
+        rescue: bool,
+        message: String,
+        prevention: &str,
+    ) -> Result<Step> {
+        let alert = |remedy: String| Alert::new(AlertKind::Gap, self.name, &message, remedy);
+        let prevention = format!("to keep it from recurring, {prevention}");
         if !self.planner.mends_gaps {
             return Ok(Step::Hold(alert(format!("run `wakeline reload {}`; {prevention}", self.name.as_argument()))));
         }
@@ -340,8 +380,8 @@ impl<'a> Case<'a> {
 
     fn rewind(&self, replica: &Replica, evidence: &str) -> Alert {
         let message = format!(
-            "the source was restored or replaced: {evidence}. The warehouse, at {}, may be the only copy of some rows",
-            replica.position.lsn
+            "the source was restored or replaced: {evidence}. The warehouse{} may be the only copy of some rows",
+            replica.lsn().map_or(String::new(), |_| at(replica) + ",")
         );
         let remedy = format!(
             "run `wakeline reload {}`, which saves the rows that it removes or overwrites. If this is a second \
@@ -365,4 +405,8 @@ impl<'a> Case<'a> {
     fn alert(&mut self, kind: AlertKind, message: impl Into<String>, remedy: impl Into<String>) {
         self.alerts.push(Alert::new(kind, self.name, message, remedy));
     }
+}
+
+fn at(replica: &Replica) -> String {
+    replica.lsn().map_or(String::new(), |lsn| format!(", at {lsn}"))
 }

@@ -1,14 +1,14 @@
 //! Where a table begins: its instance, its first position, and its load.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use super::{Case, Planner, Step};
 use crate::{
     config::{Policy, TableRule},
     error::{Error, Result},
     model::{
-        Alert, Capture, Clock, Instance, Layout, Load, Lsn, Mode, Partition, Position, Progress, Replaces, Replica,
-        SourceTable, Survey, TableName,
+        Alert, Capture, Clock, Instance, Layout, Load, Lsn, Mode, Partition, Poll, Position, Progress, Replaces,
+        Replica, SourceTable, Survey, TableName,
     },
     target::{Action, Inventory},
 };
@@ -34,10 +34,16 @@ pub fn fresh_replica(
     let planner = Planner { survey, inventory: &Inventory::default(), policy, mends_gaps: false };
     let case = Case { planner: &planner, name, rule, alerts: Vec::new(), upkeep: None };
     let table = case.table(None)?;
-    let (_, present) = present(table, survey).ok_or_else(capture_has_not_run)?;
+    let (whole, present) = case.present(table).ok_or_else(capture_has_not_run)?;
     if rule.mode != Mode::Mirror {
         return Err(Error::refused("only a mirror table can be adopted")
             .remedy("let `wakeline sync` load it under another name"));
+    }
+    if rule.via.is_polled() {
+        if lsn.is_some() {
+            return Err(Error::refused("a table without CDC has no LSN").remedy("leave --lsn out"));
+        }
+        return case.new_replica(case.shaper(table).reading(&whole, None)?.layout, table, &whole, present);
     }
     let lsn = lsn.unwrap_or(present);
     let Some(instance) = covering(table, lsn).filter(|_| lsn <= present) else {
@@ -47,7 +53,7 @@ pub fn fresh_replica(
         ))
         .remedy("leave --lsn out, and the table is compared and mended instead"));
     };
-    Ok(new_replica(case.shaper(table).reading(instance, None)?.layout, table, instance, lsn, survey))
+    case.new_replica(case.shaper(table).reading(instance, None)?.layout, table, instance, lsn)
 }
 
 pub fn capture_has_not_run() -> Error {
@@ -60,36 +66,45 @@ pub(super) fn covering(table: &SourceTable, lsn: Lsn) -> Option<&Instance> {
     table.instances.iter().rfind(|instance| instance.minimum.is_some_and(|minimum| minimum <= lsn.next()))
 }
 
-/// The newest instance that can be read, and the position at which to begin with it. Right after CDC is enabled,
-/// an instance begins above all that has been captured.
-pub(super) fn present<'a>(table: &'a SourceTable, survey: &Survey) -> Option<(&'a Instance, Lsn)> {
-    let (instance, minimum) = table.instances.iter().rev().find_map(|it| Some((it, it.minimum?)))?;
-    Some((instance, survey.head_lsn().max(minimum.previous())))
+impl<'a> Case<'a> {
+    /// The newest instance that can be read, and the position at which to begin with it. Right after CDC is enabled,
+    /// an instance begins above all that has been captured.
+    pub(super) fn present(&self, table: &'a SourceTable) -> Option<(Cow<'a, Instance>, Lsn)> {
+        if self.rule.via.is_polled() {
+            return Some((Cow::Owned(table.whole_instance()), Lsn::ZERO));
+        }
+        let (instance, minimum) = table.instances.iter().rev().find_map(|it| Some((it, it.minimum?)))?;
+        Some((Cow::Borrowed(instance), self.planner.survey.head_lsn().max(minimum.previous())))
+    }
+
+    pub(super) fn new_replica(
+        &self,
+        layout: Arc<Layout>,
+        table: &'a SourceTable,
+        instance: &Instance,
+        lsn: Lsn,
+    ) -> Result<Replica> {
+        let (survey, poll) = (self.planner.survey, self.new_poll(table)?);
+        let anchor = survey.head.filter(|head| head.lsn <= lsn);
+        Ok(Replica {
+            layout,
+            capture: capture(table, instance),
+            position: Position { lsn, anchor, identity: survey.identity.clone() },
+            clock: Clock::start(anchor, survey.now, None),
+            load: None,
+            unsettled: None,
+            generation: 0,
+            partitions: watched_partitions(table, poll.as_ref()),
+            poll,
+            changes_applied: 0,
+            read_millis: 0,
+        })
+    }
 }
 
-pub(super) fn new_replica(
-    layout: Arc<Layout>,
-    table: &SourceTable,
-    instance: &Instance,
-    lsn: Lsn,
-    survey: &Survey,
-) -> Replica {
-    Replica {
-        layout,
-        capture: capture(table, instance),
-        position: Position {
-            lsn,
-            anchor: survey.head.filter(|head| head.lsn <= lsn),
-            identity: survey.identity.clone(),
-        },
-        clock: Clock::start(survey.head.filter(|head| head.lsn <= lsn), survey.now, None),
-        load: None,
-        unsettled: None,
-        generation: 0,
-        partitions: table.partitions.clone(),
-        changes_applied: 0,
-        read_millis: 0,
-    }
+/// A poll has no barrier to await after a switch, and leaves it to reconcile.
+fn watched_partitions(table: &SourceTable, poll: Option<&Poll>) -> Vec<Partition> {
+    if poll.is_some() { Vec::new() } else { table.partitions.clone() }
 }
 
 /// Begins a load at the replica's position. It takes over what an unfinished load still owed.
@@ -104,7 +119,8 @@ pub(super) fn load(
     let (owed_rescue, owed_cause) = replica.load.clone().map_or((false, None), |load| (load.rescue, load.cause));
     let is_gone = |old: &Partition| table.partitions.binary_search_by_key(&old.id, |it| it.id).is_err();
     let awaits_switch = replica.partitions.iter().any(is_gone)
-        || replica.load.as_ref().is_some_and(|load| load.progress == Progress::AwaitingSwitch);
+        || (replica.poll.is_none()
+            && replica.load.as_ref().is_some_and(|load| load.progress == Progress::AwaitingSwitch));
     // Under another key, the old rows cannot be matched, and go with whatever the user had added to them.
     let loses_rows = matches!(&replaces, Replaces::Stale(old) if !replica.layout.keeps_key_of(old));
     let load = Load {
@@ -116,7 +132,7 @@ pub(super) fn load(
         progress: if awaits_switch { Progress::AwaitingSwitch } else { Progress::After(None) },
         rows: 0,
     };
-    let (generation, partitions) = (replica.generation + 1, table.partitions.clone());
+    let (generation, partitions) = (replica.generation + 1, watched_partitions(table, replica.poll.as_ref()));
     let replica = Replica { load: Some(load), unsettled: None, generation, partitions, ..replica };
     Step::Change { replica: Box::new(replica), actions: first.into_iter().chain([Action::StartLoad]).collect() }
 }

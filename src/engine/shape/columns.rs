@@ -21,8 +21,9 @@ impl<'a> Shaper<'a> {
     pub fn chosen(&self) -> Result<Vec<&'a SourceColumn>> {
         let excluded = self.ids(&self.rule.exclude, "exclude")?;
         let mut included = self.rule.include.as_ref().map(|names| self.ids(names, "include")).transpose()?;
-        if let (Some(included), Some(instance)) = (&mut included, self.table.instances.last()) {
-            included.extend(self.key(instance)?.0);
+        if let Some(included) = &mut included {
+            let captured = self.table.instances.last().filter(|_| !self.rule.via.is_polled());
+            included.extend(self.key(captured.unwrap_or(&self.table.whole_instance()))?.0);
         }
         let is_chosen =
             |id: &i32| !excluded.contains(id) && included.as_ref().is_none_or(|included| included.contains(id));
@@ -105,7 +106,10 @@ impl<'a> Shaper<'a> {
                 if *computed || !instance.column_ids.contains(id) || self.table.masked_columns.contains(id) {
                     return Err(refuse(format!("uses {name}, which is computed, masked or not captured")));
                 }
-                if is_filter && sql_type.as_ref().ok().and_then(SqlType::key_bytes).is_none() {
+                if is_filter
+                    && !self.rule.via.is_polled()
+                    && sql_type.as_ref().ok().and_then(SqlType::key_bytes).is_none()
+                {
                     return Err(refuse(format!(
                         "uses the large-value column {name}, which CDC leaves out of old images"
                     )));

@@ -2,6 +2,7 @@
 
 mod columns;
 mod differences;
+mod polling;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -10,7 +11,7 @@ pub use differences::{Remedy, differences};
 use crate::{
     config::TableRule,
     error::{Error, Result},
-    model::{Column, Instance, Layout, Origin, SourceTable, Storage, Survey, TableName, UniqueIndex},
+    model::{Column, Instance, Layout, Mode, Origin, SourceTable, Storage, Survey, TableName, UniqueIndex, Via},
     source::Reading,
 };
 
@@ -49,11 +50,13 @@ impl<'a> Shaper<'a> {
         // CDC records a change of key as a delete and an insert, if the key is its own and changes in its eyes.
         let is_cdc_key =
             index.is_some_and(|index| index.primary && instance.index.as_ref().is_none_or(|it| *it == index.name));
+        let can_move = !is_cdc_key
+            || layout.filter.is_some()
+            || layout.key_columns().any(|column| column.declared.compares_loosely());
         Ok(Reading {
             table: self.name.clone(),
-            old_images: !is_cdc_key
-                || layout.filter.is_some()
-                || layout.key_columns().any(|column| column.declared.compares_loosely()),
+            old_images: can_move && !self.rule.via.is_polled(),
+            polling: self.polling(index)?.map(Arc::new),
             layout: Arc::new(layout),
             instance: instance.name.clone(),
             index: index.cloned(),
@@ -74,11 +77,12 @@ impl<'a> Shaper<'a> {
             return Ok((key, usable.into_iter().find(|index| BTreeSet::from_iter(ids(index)) == set)));
         }
         let captured = usable.filter(|index| ids(index).iter().all(|id| instance.column_ids.contains(id)));
-        let index = captured.min_by_key(|index| Some(&index.name) != instance.index.as_ref()).ok_or_else(|| {
-            Error::refused("it has no usable key: no primary key or unique index on captured NOT NULL columns that are not computed")
-                .remedy("add one, or set `key` for this table to columns that are unique and never NULL")
-        })?;
-        Ok((ids(index), Some(index)))
+        match captured.min_by_key(|index| Some(&index.name) != instance.index.as_ref()) {
+            Some(index) => Ok((ids(index), Some(index))),
+            None if self.rule.via == Via::Full && self.rule.mode == Mode::Mirror => Ok((Vec::new(), None)),
+            None => Err(Error::refused("it has no usable key: no primary key or unique index on captured NOT NULL columns that are not computed")
+                .remedy("add one, or set `key` for this table to columns that are unique and never NULL; a small mirror table needs none with via = \"full\"")),
+        }
     }
 
     fn key_place(&self, id: i32, columns: &[Column]) -> Result<usize> {

@@ -192,6 +192,7 @@ impl Dialect for PgSql {
     }
 
     fn add_key(&self, layout: &Layout) -> Vec<String> {
-        vec![format!("ALTER TABLE {} ADD {};", self.table(&layout.target), self.primary_key(layout))]
+        let add = format!("ALTER TABLE {} ADD {};", self.table(&layout.target), self.primary_key(layout));
+        Vec::from_iter((!layout.key.is_empty()).then_some(add))
     }
 }

@@ -17,6 +17,19 @@ const DELETE: u8 = Verdict::Delete as u8;
 const UPSERT: u8 = Verdict::Upsert as u8;
 const UPDATE_IF_PRESENT: u8 = Verdict::UpdateIfPresent as u8;
 
+/// Drop the staged deletes, and the staged upserts, that would change nothing.
+pub fn sift(dialect: &dyn Dialect, layout: &Layout, staged: &Staged) -> [String; 2] {
+    let (stored, own) = (layout.stored(), Vec::from_iter(layout.mode.columns().into_iter().map(|column| column.name)));
+    let (table, same_key, live) =
+        (dialect.table(&layout.target), dialect.same_key(&stored), modes::is_live(layout.mode));
+    let row = format!("SELECT 1 FROM {table} AS t WHERE {same_key} AND {live}");
+    [
+        format!("s.{VERDICT} = {DELETE} AND NOT EXISTS ({row})"),
+        format!("s.{VERDICT} <> {DELETE} AND EXISTS ({row} AND NOT ({}))", dialect.differs(&stored, &own)),
+    ]
+    .map(|condition| dialect.delete_as("s", &dialect.scratch(staged.id), &condition))
+}
+
 pub struct Statements<'a> {
     pub dialect: &'a dyn Dialect,
     pub layout: &'a Layout,
@@ -45,6 +58,14 @@ impl<'a> Statements<'a> {
         let (rows, same_key) = (self.dialect.scratch(staged.id), self.dialect.same_key(self.layout));
         let condition = format!("EXISTS (SELECT 1 FROM {rows} AS s WHERE s.{VERDICT} = {DELETE} AND {same_key})");
         (staged.deletes > 0).then(|| self.dialect.delete(&self.table(), &condition))
+    }
+
+    /// A poll does not tell that `a` is gone when it finds `A`, but a unique index may have room for only one.
+    pub fn delete_respelled(&self, staged: &Staged) -> Option<String> {
+        let clash = self.dialect.clashing_key(self.layout).filter(|_| staged.are_states && staged.upserts > 0)?;
+        let rows = self.dialect.scratch(staged.id);
+        let condition = format!("EXISTS (SELECT 1 FROM {rows} AS s WHERE s.{VERDICT} = {UPSERT} AND {clash})");
+        Some(self.dialect.delete(&self.table(), &condition))
     }
 
     pub fn upsert(&self, staged: &Staged) -> Vec<String> {

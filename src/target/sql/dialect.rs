@@ -76,7 +76,12 @@ pub trait Dialect: Send + Sync {
     /// Whether a stored row `t` has the key of a staged row `s`, byte for byte.
     fn same_key(&self, layout: &Layout) -> String {
         let key = self.stored(layout).into_iter().filter(|slot| layout.key.contains(&slot.column));
-        key.map(|slot| format!("t.{} = {}", self.quote(&slot.name), slot.value)).collect::<Vec<_>>().join(" AND ")
+        all_of_key(key.map(|slot| format!("t.{} = {}", self.quote(&slot.name), slot.value)))
+    }
+
+    /// Whether the keys differ, though the table's own index takes them for equal. `None` if they cannot.
+    fn clashing_key(&self, _layout: &Layout) -> Option<String> {
+        None
     }
 
     /// Likewise, for two staged rows.
@@ -162,7 +167,11 @@ pub trait Dialect: Send + Sync {
     fn promote(&self, copy: &TableName, layout: &Layout) -> Vec<String>;
 
     fn delete(&self, table: &str, condition: &str) -> String {
-        format!("DELETE FROM {table} AS t WHERE {condition};")
+        self.delete_as("t", table, condition)
+    }
+
+    fn delete_as(&self, alias: &str, table: &str, condition: &str) -> String {
+        format!("DELETE FROM {table} AS {alias} WHERE {condition};")
     }
 
     fn update(&self, table: &str, assignments: &str, source: &str, condition: &str) -> String {
@@ -277,4 +286,9 @@ impl Upsert {
 
 pub fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+/// Joins the conditions on a key's columns. Without a key, no row is the same as another.
+pub fn all_of_key(conditions: impl Iterator<Item = String>) -> String {
+    conditions.reduce(|all, next| format!("{all} AND {next}")).unwrap_or("1 = 0".into())
 }

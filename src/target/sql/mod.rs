@@ -12,7 +12,7 @@ mod state;
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-pub use dialect::{Dialect, Slot, double_quoted, list};
+pub use dialect::{Dialect, Slot, all_of_key, double_quoted, list};
 pub use fit::Existing;
 pub use modes::is_live;
 use serde::{Deserialize, de::DeserializeOwned};
@@ -171,7 +171,8 @@ impl<D: Database> SqlTarget<D> {
             let Some(replica) = &state.replica else { continue };
             let statements = Statements::new(dialect, &replica.layout, &self.source, &state.name);
             for action in actions {
-                let mut late = is_referenced.then(Vec::new);
+                // Without a key, a late delete would take the new rows too.
+                let mut late = (is_referenced && !replica.layout.key.is_empty()).then(Vec::new);
                 let context = format!("{action:?}");
                 let blame = |error: Error| error.during(&context).in_table(&state.name);
                 self.act(&statements, action, state.version, &mut late).await.map_err(blame)?;
@@ -207,11 +208,14 @@ impl<D: Database> SqlTarget<D> {
             }
             Action::StartLoad => sql.start_load(),
             Action::Copy(rows) => return self.database.append(&sql.copy_place(), sql.layout, rows.read()?).await,
-            Action::Apply(staged) if sql.layout.mode != Mode::Mirror => {
-                modes::apply(sql.dialect, sql.layout, &sql.dialect.scratch(staged.id))
-            }
+            Action::Apply(staged) if staged.deletes + staged.upserts == 0 => Vec::new(),
+            Action::Apply(staged) if sql.layout.mode != Mode::Mirror => modes::apply(sql.dialect, sql.layout, staged),
             Action::Apply(staged) if self.database.prefers_replacing(sql.layout).await? => sql.replace(staged),
-            Action::Apply(staged) => defer(sql.delete(staged)).into_iter().chain(sql.upsert(staged)).collect(),
+            Action::Apply(staged) => defer(sql.delete(staged))
+                .into_iter()
+                .chain(sql.delete_respelled(staged))
+                .chain(sql.upsert(staged))
+                .collect(),
             Action::Keep(staged) => sql.keep(staged),
             Action::Publish { over, rescue, is_key_unique, at, gap_from, filling } => {
                 self.execute_all(sql.replay()).await?;
@@ -298,6 +302,13 @@ impl<D: Database> Target for SqlTarget<D> {
         let staged = verdicts.staged_as(self.scratch_tables);
         self.fill_scratch(&layout.stored(), true, verdicts.rows.into_batches()?).await?;
         Ok(staged)
+    }
+
+    async fn sift(&mut self, layout: &Layout, mut staged: Staged, may_repeat: bool) -> Result<Staged> {
+        let [deletes, upserts] = apply::sift(&*self.writer().await?, layout, &staged);
+        staged.deletes -= self.execute_all((staged.deletes > 0).then_some(deletes)).await?;
+        staged.upserts -= self.execute_all((may_repeat && staged.upserts > 0).then_some(upserts)).await?;
+        Ok(Staged { are_states: may_repeat, ..staged })
     }
 
     async fn commit(&mut self, writes: &mut [Write]) -> Result<()> {

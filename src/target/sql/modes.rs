@@ -7,6 +7,7 @@ use crate::model::{
     AUDIT_AT, AUDIT_OPERATION, Layout, Mode, VALID_FROM, VALID_TO,
     change::{VERDICT, Verdict},
 };
+use crate::target::Staged;
 
 const DELETE: u8 = Verdict::Delete as u8;
 const UPSERT: u8 = Verdict::Upsert as u8;
@@ -29,13 +30,12 @@ pub fn time_literal(dialect: &dyn Dialect, micros: i64) -> String {
     format!("CAST('{time}' AS {})", dialect.time_type())
 }
 
-/// Applies the verdicts in the table `staged`.
-pub fn apply(dialect: &dyn Dialect, layout: &Layout, staged: &str) -> Vec<String> {
-    let stored = layout.stored();
+pub fn apply(dialect: &dyn Dialect, layout: &Layout, verdicts: &Staged) -> Vec<String> {
+    let (stored, staged) = (layout.stored(), dialect.scratch(verdicts.id));
     let rows = |condition: String| format!("(SELECT * FROM {staged} WHERE {VERDICT} {condition})");
     let all = |source| Upsert::all(dialect, &stored, source);
     if layout.mode == Mode::History {
-        let Upsert { table, on, insert, .. } = all(staged.into());
+        let Upsert { table, on, insert, .. } = all(staged.clone());
         let (live, from) = (is_live(layout.mode), value_of(&insert, VALID_FROM));
         let exists = format!("EXISTS (SELECT 1 FROM {table} AS t WHERE {on} AND {live})");
         // Inserting comes first, while the table still shows which rows were present.
@@ -57,7 +57,12 @@ pub fn apply(dialect: &dyn Dialect, layout: &Layout, staged: &str) -> Vec<String
     let operation = value_of(&values.insert, AUDIT_OPERATION);
     let deleted_if =
         |condition: &str| format!("CASE WHEN s.{VERDICT} = {IF_PRESENT}{condition} THEN 'D' ELSE {operation} END");
-    set(&mut values.update, AUDIT_OPERATION, deleted_if(&format!(" AND t.{AUDIT_OPERATION} = 'D'")));
+    let was_deleted = format!("t.{AUDIT_OPERATION} = 'D'");
+    let over_a_row = match verdicts.are_states {
+        true => format!("CASE WHEN {was_deleted} THEN {} ELSE 'U' END", deleted_if("")),
+        false => deleted_if(&format!(" AND {was_deleted}")),
+    };
+    set(&mut values.update, AUDIT_OPERATION, over_a_row);
     set(&mut values.insert, AUDIT_OPERATION, deleted_if(""));
     [marks.statements(dialect), values.statements(dialect)].concat()
 }

@@ -15,7 +15,7 @@ pub fn statements(dialect: &dyn Dialect, old: &Layout, new: &Layout, version: i6
         return pairs.map(|(was, is)| dialect.rename_column(table, &was.name, &is.name)).collect();
     }
     let has_new_key = !new.has_key_of(old);
-    let mut statements = if has_new_key { dialect.drop_key(&old.indexed()) } else { Vec::new() };
+    let mut statements = if has_new_key && !old.key.is_empty() { dialect.drop_key(&old.indexed()) } else { Vec::new() };
     for slot in dialect.stored(new) {
         let is_named = |name: &str| dialect.column_name(name).to_lowercase() == slot.name.to_lowercase();
         let displaced = match old_slots.iter().find(|was| is_named(&was.name)) {

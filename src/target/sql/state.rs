@@ -97,7 +97,7 @@ pub fn rows(source: &str, writes: &[Write]) -> Result<(Layout, RecordBatch)> {
         let values = [
             Some(state.version.to_string()),
             Some(state.phase().to_owned()),
-            state.replica.as_ref().map(|replica| replica.position.lsn.to_string()),
+            state.replica.as_ref().and_then(|replica| Some(replica.lsn()?.to_string())),
             state.replica.as_ref().filter(|_| !state.dormant).map(|replica| replica.layout.target.folded().bracketed()),
             Some(json.to_string()),
             layout.map(|layout| layout.to_string()),

@@ -8,7 +8,7 @@ use crate::{
     model::{Layout, Mode, SqlType, TableName, Text, bracket, literal},
     target::{
         STATE_SCHEMA,
-        sql::{Dialect, Existing, Slot, list},
+        sql::{Dialect, Existing, Slot, all_of_key, list},
     },
     tds::{BASE_TYPES, StagedColumn, staged_columns, wire},
 };
@@ -42,6 +42,9 @@ impl TSql {
 
     /// An audit table keeps the deleted `a` beside the new `A`, which no unique index would allow.
     fn index_key(&self, layout: &Layout) -> String {
+        if layout.key.is_empty() {
+            return String::new();
+        }
         let bytes: usize = layout.key_columns().filter_map(|column| self.supported(&column.carried).key_bytes()).sum();
         let (table, names) =
             (layout.target.bracketed(), list(layout.key_columns().map(|column| bracket(&column.name))));
@@ -173,13 +176,20 @@ impl Dialect for TSql {
     fn same_key(&self, layout: &Layout) -> String {
         let same =
             |slot: Slot| same(&layout.columns[slot.column].carried, &format!("t.{}", bracket(&slot.name)), &slot.value);
-        self.key_slots(layout).into_iter().map(same).collect::<Vec<_>>().join(" AND ")
+        all_of_key(self.key_slots(layout).into_iter().map(same))
+    }
+
+    fn clashing_key(&self, layout: &Layout) -> Option<String> {
+        let equal =
+            self.key_slots(layout).into_iter().map(|slot| format!("t.{} = {}", bracket(&slot.name), slot.value));
+        let is_loose = layout.key_columns().any(|column| column.carried.compares_loosely());
+        is_loose.then(|| format!("{} AND NOT ({})", all_of_key(equal), self.same_key(layout)))
     }
 
     fn same_staged_key(&self, layout: &Layout) -> String {
         let key = staged_columns(layout).into_iter().filter(|staged| layout.key.contains(&staged.column));
         let same = |it: StagedColumn| same(&it.sql_type, &format!("t.{}", it.name), &format!("s.{}", it.name));
-        key.map(same).collect::<Vec<_>>().join(" AND ")
+        all_of_key(key.map(same))
     }
 
     fn mark(&self, table: &TableName) -> String {
@@ -277,8 +287,8 @@ impl Dialect for TSql {
         vec![self.create_table(layout), fill]
     }
 
-    fn delete(&self, table: &str, condition: &str) -> String {
-        format!("DELETE t FROM {table} AS t WHERE {condition};")
+    fn delete_as(&self, alias: &str, table: &str, condition: &str) -> String {
+        format!("DELETE {alias} FROM {table} AS {alias} WHERE {condition};")
     }
 
     fn update(&self, table: &str, assignments: &str, source: &str, condition: &str) -> String {

@@ -2,6 +2,7 @@
 //! talks to the servers with statements that a real one accepts.
 
 mod client;
+pub mod polled;
 mod postgres;
 mod proxy;
 mod run;

@@ -51,9 +51,15 @@ impl Server {
 
     /// For what only a stand-in can be asked: its certificate, or to be an old version.
     pub fn standin(arguments: &[&str]) -> Self {
+        Self::standin_in_zone(arguments, None)
+    }
+
+    /// The zone is a POSIX `TZ` rule.
+    pub fn standin_in_zone(arguments: &[&str], zone: Option<&str>) -> Self {
         let (folder, password) = (tempfile::tempdir().unwrap(), PASSWORD.to_owned());
         let mut command = Command::new(binary("standin"));
         command.args(["--port", "0", "--password", &password, "--exit-with-stdin"]).args(arguments);
+        command.envs(zone.map(|zone| ("TZ", zone)));
         command.arg("--cert-out").arg(folder.path().join("certificate.pem"));
         command
             .args(env::var_os("WAKELINE_TEST_SQL_LOG").iter().flat_map(|log| ["--log-sql".as_ref(), log.as_os_str()]));

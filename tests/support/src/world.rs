@@ -28,9 +28,14 @@ impl World {
     }
 
     pub fn on(server: Server, kind: Kind, collation: &str) -> Self {
+        let world = Self::without_cdc(server, kind, collation);
+        set_up_cdc(&world.source, "EXEC sys.sp_cdc_enable_db");
+        world
+    }
+
+    pub fn without_cdc(server: Server, kind: Kind, collation: &str) -> Self {
         let (database, folder) = (server.create_database("Shop", collation), tempfile::tempdir().unwrap());
         let source = Arc::new(server.connect(&database));
-        set_up_cdc(&source, "EXEC sys.sp_cdc_enable_db");
         let (warehouse, target) = Warehouse::create(kind, &server, folder.path());
         let section = format!(
             "[source]\nconnection = '{}'\npassword_env = 'TEST_PASSWORD'\n",

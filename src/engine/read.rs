@@ -1,0 +1,120 @@
+//! What was read of one table, however it was found: folded, staged, and turned into a write.
+
+use std::collections::BTreeMap;
+
+use tokio::time::Instant;
+
+use super::{
+    Pass,
+    fold::{self, fold},
+    outcome::substitution_alert,
+    plan::Step,
+    poll, selection,
+};
+use crate::{
+    error::Result,
+    model::{Layout, Replica, Survey, TableName, Timeline, Via},
+    source::{Reading, Substituted},
+    spool::Spool,
+    target::{Action, Staged, Verdicts, Write},
+};
+
+pub(super) type ByTable<T> = BTreeMap<TableName, T>;
+
+/// Verdicts, before or after they are staged.
+pub(super) struct Harvest<V> {
+    /// For the table, in its mode, and for a load.
+    applied: Option<V>,
+    kept: Option<V>,
+    /// In place of either, all rows of a table that is replaced whole.
+    whole: Option<Spool>,
+    whole_rows: u64,
+    substituted: Substituted,
+    millis: u64,
+}
+
+pub(super) type Folded = Harvest<Verdicts>;
+pub(super) type Read = Harvest<Staged>;
+
+impl Folded {
+    pub fn new(
+        reading: &Reading,
+        replica: &Replica,
+        (mut rows, substituted): (Spool, Substituted),
+        timeline: Option<&Timeline>,
+        memory: usize,
+        started: Instant,
+    ) -> Result<Self> {
+        let (is_whole, is_empty) = (reading.via() == Via::Full, rows.rows() == 0);
+        let mut fold = |is_wanted: bool, layout: &Layout| {
+            (is_wanted && !is_whole && !is_empty)
+                .then(|| fold(&mut rows, layout, reading.old_images, timeline, memory))
+                .transpose()
+        };
+        let applied = fold(replica.feeds_table(), &reading.layout)?;
+        let kept = fold(replica.load.is_some(), &reading.layout.mirrored())?;
+        let (whole_rows, millis) =
+            (if is_whole { rows.rows() as u64 } else { 0 }, started.elapsed().as_millis() as u64);
+        Ok(Self { applied, kept, whole: is_whole.then_some(rows), whole_rows, substituted, millis })
+    }
+}
+
+impl Read {
+    fn counts(&self) -> (u64, u64) {
+        self.applied.or(self.kept).map_or((0, 0), |staged| (staged.upserts, staged.deletes))
+    }
+
+    /// Also notes them in the replica that they lead to.
+    pub fn actions(&mut self, reading: &Reading, next: &mut Replica) -> Vec<Action> {
+        next.changes_applied += self.counts().0 + self.counts().1;
+        next.read_millis = self.millis;
+        match self.whole.take() {
+            Some(rows) => poll::replacement(reading, rows, next.clock.utc),
+            None => self.applied.map(Action::Apply).into_iter().chain(self.kept.map(Action::Keep)).collect(),
+        }
+    }
+}
+
+impl Pass<'_> {
+    /// What each of so many folds may take.
+    pub(super) fn fold_memory(&self, tables: usize) -> usize {
+        fold::MEMORY * 2 / tables.clamp(1, self.policy.connections).max(2)
+    }
+
+    pub(super) async fn stage(&mut self, reading: &Reading, folded: Folded) -> Result<Read> {
+        let Folded { applied, kept, whole, whole_rows, substituted, millis } = folded;
+        let mut read = Read { applied: None, kept: None, whole, whole_rows, substituted, millis };
+        if let Some(verdicts) = applied {
+            let mut staged = self.target.stage(&reading.layout, verdicts).await?;
+            if reading.via().is_polled() {
+                staged = self.target.sift(&reading.layout, staged, reading.via() != Via::FramedLog).await?;
+            }
+            read.applied = Some(staged);
+        }
+        if let Some(verdicts) = kept {
+            read.kept = Some(self.target.stage(&reading.layout.mirrored(), verdicts).await?);
+        }
+        Ok(read)
+    }
+
+    /// Whether the last survey gives these tables the plan that they had `before` they were read.
+    pub(super) fn still_follows(&self, tables: &[TableName], before: &Survey) -> bool {
+        let plans = selection::plan_all(self.policy, &self.survey, &self.inventory, &self.forced);
+        let follows = |name| plans.get(name).is_some_and(|plan| matches!(plan.step, Step::Follow { .. }));
+        self.survey.identity == before.identity && tables.iter().all(follows)
+    }
+
+    pub(super) async fn commit_reads(&mut self, writes: Vec<Write>, reads: Vec<(TableName, Read)>) -> Result<()> {
+        let refused = self.commit(writes).await?;
+        for (name, read) in reads.into_iter().filter(|(name, _)| !refused.contains(name)) {
+            let (outcome, (upserts, deletes)) = (self.outcome.table(&name), read.counts());
+            outcome.upserted += upserts;
+            outcome.deleted += deletes;
+            outcome.loaded += read.whole_rows;
+            substitution_alert(&name, &read.substituted, self.policy.storage)
+                .iter()
+                .for_each(|alert| self.raise(alert));
+        }
+        Ok(())
+    }
+}
