@@ -1,6 +1,8 @@
 # Real servers for the tests:
 #   docker compose -f docker/compose.yaml up --wait
 #   export WAKELINE_TEST_POSTGRES=postgres://postgres:Wakeline-test-1@127.0.0.1:5432/postgres
+#   export WAKELINE_TEST_KAFKA=localhost:9092
+#   export WAKELINE_TEST_CLICKHOUSE=http://default:Wakeline-test-1@127.0.0.1:8123
 #   WAKELINE_TEST_MSSQL='Server=127.0.0.1,1433;User Id=sa;Password=Wakeline-test-1' scripts/test
 services:
   mssql:
@@ -29,5 +31,23 @@ services:
       - 127.0.0.1:5432:5432
     healthcheck:
       test: [CMD, pg_isready, --host, 127.0.0.1]
+      interval: 2s
+      retries: 60
+  kafka:
+    image: apache/kafka:${KAFKA_TAG:-4.0.0}
+    ports:
+      - 127.0.0.1:9092:9092
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "localhost:9092", --list]
+      interval: 5s
+      retries: 60
+  clickhouse:
+    image: clickhouse/clickhouse-server:${CLICKHOUSE_TAG:-latest}
+    environment:
+      CLICKHOUSE_PASSWORD: Wakeline-test-1
+    ports:
+      - 127.0.0.1:8123:8123
+    healthcheck:
+      test: [CMD, wget, --quiet, --spider, "http://127.0.0.1:8123/ping"]
       interval: 2s
       retries: 60

@@ -1,12 +1,11 @@
 //! Wakeline keeps a warehouse equal to a SQL Server database by reading Change Data Capture, and proves that it is.
 //!
-//! Imports point one way: `cli` → `engine`, `reconcile` → `source`, `target` → `tds` → `model`. The library is public
-//! for the project's own tests; the command line and the config file are the interface that users can rely on.
+//! docs/architecture.md has the layout. The library is public for the project's own tests; the command line and the
+//! config file are the interface that users can rely on.
 
 pub mod cli;
 pub mod config;
 pub mod engine;
-pub mod error;
 pub mod model;
 mod monitor;
 pub mod reconcile;
@@ -16,3 +15,5 @@ pub mod source;
 pub mod spool;
 pub mod target;
 mod tds;
+
+pub use model::error;

@@ -49,6 +49,10 @@ impl Spool {
         Self { schema, room: bytes, rows: 0, bytes: 0, held: Vec::new(), overflow: None }
     }
 
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
     pub fn rows(&self) -> usize {
         self.rows
     }

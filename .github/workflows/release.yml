@@ -22,7 +22,7 @@ jobs:
       - name: Pack
         run: |
           mkdir -p pack/completions
-          cp -r "target/release/${{ matrix.binary }}" README.md LICENSE docs jobs pack/
+          cp -r "target/release/${{ matrix.binary }}" README.md LICENSE CHANGELOG.md docs jobs sql pack/
           for shell in bash zsh fish powershell; do "pack/${{ matrix.binary }}" completions "$shell" > "pack/completions/$shell"; done
           tar -czf "wakeline-$GITHUB_REF_NAME-${{ matrix.platform }}.tar.gz" -C pack .
       - uses: actions/upload-artifact@v4

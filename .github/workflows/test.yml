@@ -10,6 +10,7 @@ jobs:
       - uses: actions/checkout@v4
       - run: cargo fmt --all --check
       - run: cargo clippy --workspace --all-targets --locked -- -D warnings
+      - run: sudo apt-get install -y kcat
       - run: scripts/test
 
   sql-server:
@@ -20,8 +21,21 @@ jobs:
       RUST_TEST_THREADS: "4"
     steps:
       - uses: actions/checkout@v4
+      - run: sudo apt-get install -y kcat
       - run: docker compose -f docker/compose.yaml up --wait mssql
       - run: scripts/test --test scenarios
+
+  kafka-and-clickhouse:
+    runs-on: ubuntu-latest
+    env:
+      WAKELINE_TEST_KAFKA: localhost:9092
+      WAKELINE_TEST_CLICKHOUSE: http://default:Wakeline-test-1@127.0.0.1:8123
+    steps:
+      - uses: actions/checkout@v4
+      - run: sudo apt-get install -y kcat
+      - run: docker compose -f docker/compose.yaml up --wait kafka clickhouse
+      - run: scripts/test --test scenarios -- kafka
+      - run: scripts/test --test scenarios -- clickhouse --test-threads 1
 
   windows:
     runs-on: windows-latest
@@ -41,5 +55,6 @@ jobs:
           powershell -Command 'Get-Service postgresql* | Set-Service -StartupType Manual -PassThru | Start-Service'
           echo "WAKELINE_TEST_POSTGRES=postgres://postgres:root@127.0.0.1:5432/postgres" >> "$GITHUB_ENV"
       - run: python -m pip install -r tests/python/requirements.txt
-      - run: cargo build --workspace --locked
-      - run: WAKELINE_TEST_PYTHON=python cargo test --workspace --locked
+      - run: cargo build --workspace --bins --examples --locked
+      # chdb and kcat have no builds for Windows.
+      - run: WAKELINE_TEST_PYTHON=python cargo test --workspace --locked -- --skip clickhouse --skip kcat

@@ -15,6 +15,8 @@ pub enum Target {
     Duckdb,
     Postgres,
     Sqlserver,
+    Clickhouse,
+    Kafka,
 }
 
 impl Target {
@@ -23,6 +25,8 @@ impl Target {
             Self::Duckdb => Kind::DuckDb,
             Self::Postgres => Kind::Postgres,
             Self::Sqlserver => Kind::SqlServer,
+            Self::Clickhouse => Kind::ClickHouse,
+            Self::Kafka => Kind::Kafka,
         }
     }
 }
@@ -36,10 +40,14 @@ pub struct Lane {
 
 impl Lane {
     pub fn new(world: &World, target: Target, mode: &str) -> Self {
+        Self::with_entry(world, target, mode, "[[table]]\nname = 'T'\n")
+    }
+
+    pub fn with_entry(world: &World, target: Target, mode: &str, entry: &str) -> Self {
         let (folder, server) = (tempfile::tempdir().unwrap(), (target == Target::Sqlserver).then(Server::start));
         let (warehouse, section) =
             Warehouse::create(target.kind(), server.as_ref().unwrap_or(&world.server), folder.path());
-        let config = format!("{}\n{section}\n[[table]]\nname = 'T'\nmode = '{mode}'\n", world.config());
+        let config = format!("{}\n{section}\n{entry}mode = '{mode}'\n", world.config());
         fs::write(folder.path().join("wakeline.toml"), config).unwrap();
         let live_rows = match mode {
             "audit" => "_wl_op <> 'D'",

@@ -5,6 +5,7 @@ mod lane;
 mod latency;
 mod measure;
 mod peers;
+mod polling;
 mod tables;
 mod throughput;
 
@@ -22,6 +23,8 @@ enum Work {
     IdleTables,
     /// The delay of --follow at 10,000 changes a second
     Follow,
+    /// For each `via` but cdc, 100 new rows in a table of 10,000 rows, and in one of --rows
+    Polling,
 }
 
 #[derive(Parser)]
@@ -56,6 +59,7 @@ fn main() {
         Work::Throughput => throughput::run(&arguments),
         Work::FewChanges => latency::few_changes(&arguments),
         Work::IdleTables => latency::idle_tables(&arguments),
+        Work::Polling => polling::run(&arguments),
         Work::Follow => latency::follow(&arguments),
     }
 }

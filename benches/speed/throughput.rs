@@ -36,7 +36,7 @@ pub fn run(arguments: &Arguments) {
             let costs = lanes.iter().map(|lane| lane.time(world.command(&[verb]), expected));
             (format!("{target:?} {mode}").to_lowercase(), median(costs))
         };
-        cases.iter().map(line).collect()
+        cases.iter().filter(|(target, ..)| (*target, verb) != (Target::Kafka, "reconcile")).map(line).collect()
     };
     let rivets: Vec<_> = (0..runs).filter(|_| !no_peers).map(|_| Rivet::new(&world)).collect();
     let rivet =

@@ -17,10 +17,11 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::{
     config::Config,
     error::{Error, Kind, Result},
-    model::Alert,
+    model::{Alert, Storage},
     monitor::Run,
     report::{Console, LogFormat},
     source::SqlServerSource,
+    target,
 };
 
 #[derive(Parser)]
@@ -120,11 +121,16 @@ async fn run(arguments: Arguments, console: &Console) -> Result<Ending> {
             console.result(&script, || script.to_string());
             Ok(Ending::Done)
         }
-        Command::Sync(sync) => sync::sync(&Config::load(&arguments.config)?, sync, console).await,
-        Command::Reconcile(arguments) => reconcile::reconcile(&config()?, arguments, console).await,
-        Command::Adopt(arguments) => adopt::adopt(&config()?, arguments, console).await,
+        Command::Sync(sync) => sync::sync(&Config::load(&arguments.config)?.for_shard(sync.shard), sync, console).await,
+        Command::Reconcile(arguments) => reconcile::reconcile(&with_tables(config()?)?, arguments, console).await,
+        Command::Adopt(arguments) => adopt::adopt(&with_tables(config()?)?, arguments, console).await,
         Command::Reload(arguments) => sync::reload(&config()?, arguments, console).await,
     }
+}
+
+/// Refuses early, before any producer is started that would fence a running sync.
+fn with_tables(config: Config) -> Result<Config> {
+    if config.policy.storage == Storage::Events { Err(target::has_no_tables()) } else { Ok(config) }
 }
 
 fn open_source(config: &Config) -> Arc<SqlServerSource> {

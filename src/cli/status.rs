@@ -32,7 +32,7 @@ pub async fn status(config: &Config, arguments: StatusArguments, console: &Conso
     let stored = async {
         let states = target.inventory().await?.states;
         let checks = if states.is_empty() { Vec::new() } else { target.checks().await? };
-        target.disconnect();
+        target.disconnect().await;
         Ok((states, checks))
     };
     let (health, stored) = match &config.missing_secret {

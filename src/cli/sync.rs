@@ -11,7 +11,7 @@ use clap::Args;
 
 use super::{Ending, finished_run, open_source, serve::Endpoint};
 use crate::{
-    config::Config,
+    config::{Config, Shard},
     engine::{self, Faults, Outcome, Pass},
     error::{Error, Kind, Result},
     model::NamePattern,
@@ -42,6 +42,9 @@ pub struct SyncArguments {
     /// Write Prometheus metrics to this file after each pass
     #[arg(long, value_name = "FILE")]
     metrics_file: Option<PathBuf>,
+    /// Take only this share of the groups, counting from 0; a table without a `group` is then a group of its own
+    #[arg(long, value_name = "I/N")]
+    pub shard: Option<Shard>,
     /// Show what a pass would do, and change nothing
     #[arg(long, conflicts_with_all = ["follow", "metrics_file"])]
     dry_run: bool,
@@ -129,7 +132,7 @@ impl<'a> Runner<'a> {
             result = if stays { self.target.unlock().await } else { self.target.rest().await };
         }
         if result.is_err() || !stays {
-            self.target.disconnect();
+            self.target.disconnect().await;
         }
         if result.as_ref().is_err_and(|error| error.kind == Kind::Usage) {
             return result.map(|()| outcome);

@@ -7,7 +7,7 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{TableRule, alerts::AlertsSection};
+use super::{TableRule, alerts::AlertsSection, target::TargetSection};
 use crate::error::{Error, Result};
 
 #[derive(Deserialize)]
@@ -39,68 +39,11 @@ pub struct SourceSection {
     pub frame_transactions: Option<NonZeroU32>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [target] section")]
-pub struct TargetSection {
-    #[serde(default)]
-    pub kind: TargetKind,
-    pub path: Option<PathBuf>,
-    pub connection: Option<String>,
-    pub password_env: Option<String>,
-    pub password_file: Option<PathBuf>,
-    pub token_env: Option<String>,
-    pub token_file: Option<PathBuf>,
-    pub apply: Option<Apply>,
-    pub companions: Option<bool>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum TargetKind {
-    #[default]
-    DuckDb,
-    SqlServer,
-    Postgres,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Apply {
-    #[default]
-    Merge,
-    UpdateInsert,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum OnGap {
     Reload,
     Stop,
-}
-
-impl TargetSection {
-    /// A key that would be ignored means that the rows are about to go somewhere else than intended.
-    pub fn refuse_keys_of_other_kinds(&self) -> Result<()> {
-        let has_login = self.password_env.is_some() || self.password_file.is_some();
-        let has_token = self.token_env.is_some() || self.token_file.is_some();
-        let (kind, foreign) = match self.kind {
-            TargetKind::DuckDb => (
-                "duckdb",
-                vec![
-                    ("`connection`", self.connection.is_some()),
-                    ("`apply`", self.apply.is_some()),
-                    ("a password or token", has_login || has_token),
-                ],
-            ),
-            TargetKind::Postgres => ("postgres", vec![("`path`", self.path.is_some()), ("a token", has_token)]),
-            TargetKind::SqlServer => {
-                ("sqlserver", vec![("`path`", self.path.is_some()), ("`companions`", self.companions.is_some())])
-            }
-        };
-        foreign.iter().find(|(_, present)| *present).map_or(Ok(()), |(key, _)| {
-            Err(Error::usage(format!("{key} does not go with kind = \"{kind}\"")).remedy("remove it, or set `kind`"))
-        })
-    }
 }
 
 /// The parser's own report quotes the line, which may hold a password, so only its message is used.
@@ -126,9 +69,18 @@ fn remedy(message: &str, line: &str) -> Option<String> {
     if message.starts_with("unknown field") || message.starts_with("unknown variant") {
         let mut quoted = message.split('`').skip(1).step_by(2);
         let wrong = quoted.next()?.to_lowercase();
-        let nearest =
-            quoted.max_by(|a, b| strsim::jaro_winkler(&wrong, a).total_cmp(&strsim::jaro_winkler(&wrong, b)))?;
+        let likeness = |name: &str| strsim::jaro_winkler(&wrong, name);
+        let nearest = quoted.filter(|name| likeness(name) >= 0.8).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
         return Some(format!("the nearest right name is `{nearest}`"));
+    }
+    if message.starts_with("expected a nonzero") {
+        return Some("write a whole number above 0, without quotes".into());
+    }
+    if line.contains('\u{a0}') {
+        return Some("the line has a no-break space, as from a web page; type an ordinary one".into());
+    }
+    if line.starts_with("```") {
+        return Some("remove the lines of backticks".into());
     }
     if line.contains(['“', '”', '‘', '’']) {
         return Some("use straight quotes (\") in place of curly ones".into());

@@ -1,10 +1,14 @@
 //! `wakeline.toml`, read into checked settings.
 
 mod alerts;
+mod clickhouse;
 mod connection;
 mod file;
+mod groups;
+mod kafka;
 mod postgres;
 mod rules;
+mod target;
 
 use std::{
     env, fs,
@@ -13,15 +17,20 @@ use std::{
 };
 
 pub use alerts::{Alerting, Channel, Email, MailTls, WebhookFormat};
+pub use clickhouse::ClickHouseSettings;
 pub use connection::{Encryption, Secret, ServerSettings};
-pub use file::{Apply, OnGap};
-use file::{SourceSection, TargetKind, TargetSection};
+pub use file::OnGap;
+use file::SourceSection;
+pub use groups::{Lock, Shard};
+pub use kafka::{KafkaSettings, Sasl};
 pub use postgres::{PostgresSettings, SslMode};
 pub use rules::{Rules, TableRule};
+use target::TargetKind;
+pub use target::{Apply, TargetConfig};
 
 use crate::{
     error::{Error, Result},
-    model::Storage,
+    model::{Mode, Storage},
 };
 
 /// For any server, unless its connection string says otherwise.
@@ -45,18 +54,12 @@ pub struct SourceConfig {
     pub server: ServerSettings,
 }
 
-#[derive(Clone, Debug)]
-pub enum TargetConfig {
-    DuckDb { path: PathBuf },
-    SqlServer { server: Box<ServerSettings>, apply: Apply },
-    Postgres { server: Box<PostgresSettings>, apply: Apply },
-}
-
 /// The settings that the engine decides by.
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub rules: Rules,
     pub storage: Storage,
+    pub shard: Option<Shard>,
     /// `None`: reload, unless the tables are large.
     pub on_gap: Option<OnGap>,
     pub manage_capture: bool,
@@ -72,6 +75,7 @@ impl Default for Policy {
         Self {
             rules: Rules::default(),
             storage: Storage::Companions,
+            shard: None,
             on_gap: None,
             manage_capture: false,
             consistent: true,
@@ -84,9 +88,19 @@ impl Default for Policy {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
-        let text = read_text(path)
-            .map_err(|error| error.remedy("name the config with --config FILE, or write one with `wakeline init`"))?;
+        let text = read_text(path).map_err(|error| match path.exists() {
+            true => error,
+            false => error.remedy("name the config with --config FILE, or write one with `wakeline init`"),
+        })?;
         Self::parse(&text, path).map_err(|error| error.during(path.display()))
+    }
+
+    /// Each shard has a status file of its own, or it would take the others' alerts for over.
+    pub fn for_shard(mut self, shard: Option<Shard>) -> Self {
+        if let Some(shard) = shard {
+            self.alerting.status_file.set_extension(format!("{shard}.json"));
+        }
+        Self { policy: Policy { shard, ..self.policy }, ..self }
     }
 
     /// For the commands that can do nothing without the servers.
@@ -102,13 +116,8 @@ impl Config {
         let defaults = Policy::default();
         let policy = Policy {
             rules: Rules::new(file.table)?,
-            storage: match (target.kind, target.companions) {
-                (TargetKind::SqlServer, _) => Storage::Native,
-                (TargetKind::Postgres, Some(false)) => Storage::PostgresRounded,
-                (TargetKind::Postgres, _) => Storage::Postgres,
-                (_, Some(false)) => Storage::Rounded,
-                _ => Storage::Companions,
-            },
+            storage: target.storage(),
+            shard: None,
             on_gap: file.source.on_gap,
             manage_capture: file.source.manage_capture,
             consistent: file.source.consistent.unwrap_or(defaults.consistent),
@@ -119,7 +128,15 @@ impl Config {
         };
         let mut logins = Logins { folder, missing: None };
         let source = source_config(file.source, &mut logins).map_err(|error| error.during("[source]"))?;
-        let target = target_config(target, &mut logins).map_err(|error| error.during("[target]"))?;
+        let keeps_the_past = policy.rules.selecting().find(|rule| rule.mode != Mode::Mirror);
+        if let (Some(rule), TargetKind::ClickHouse | TargetKind::Kafka) = (keeps_the_past, target.kind) {
+            let message = format!(
+                "[[table]] {}: mode = \"{}\" does not go with kind = \"{}\"",
+                rule.name, rule.mode, target.kind
+            );
+            return Err(Error::usage(message).remedy("remove `mode`"));
+        }
+        let target = target.checked(&source.name, &mut logins).map_err(|error| error.during("[target]"))?;
         let alerting = file.alerts.checked(path, folder).map_err(|error| error.during("[alerts]"))?;
         Ok(Self { path: path.to_owned(), source, target, policy, alerting, missing_secret: logins.missing })
     }
@@ -149,29 +166,6 @@ fn source_config(section: SourceSection, logins: &mut Logins<'_>) -> Result<Sour
         return Err(Error::usage("`name` must have 1 to 128 characters"));
     }
     Ok(SourceConfig { name, server })
-}
-
-fn target_config(section: TargetSection, logins: &mut Logins<'_>) -> Result<TargetConfig> {
-    let folder = logins.folder;
-    section.refuse_keys_of_other_kinds()?;
-    let password = logins.secret("password", section.password_env, section.password_file);
-    let token = logins.secret("token", section.token_env, section.token_file);
-    let connection = section.connection.ok_or(Error::usage("`connection` is missing"));
-    Ok(match section.kind {
-        TargetKind::DuckDb => {
-            TargetConfig::DuckDb { path: folder.join(section.path.unwrap_or("warehouse.duckdb".into())) }
-        }
-        TargetKind::Postgres => {
-            let mut server = PostgresSettings::parse(&connection?)?;
-            server.password = one_password(server.password, password)?;
-            server.root_certificate = server.root_certificate.map(|path| folder.join(path));
-            TargetConfig::Postgres { server: Box::new(server), apply: section.apply.unwrap_or_default() }
-        }
-        TargetKind::SqlServer => TargetConfig::SqlServer {
-            server: Box::new(server_settings(&connection?, password, token, folder)?),
-            apply: section.apply.unwrap_or_default(),
-        },
-    })
 }
 
 pub fn server_settings(

@@ -133,7 +133,7 @@ fn url_pairs(url: &str) -> Option<Pairs> {
     parts.into_iter().map(Some).chain(parameters).map(|pair| decoded(pair?)).collect()
 }
 
-fn percent_decoded(text: &str) -> Option<String> {
+pub(super) fn percent_decoded(text: &str) -> Option<String> {
     let mut pieces = text.split('%');
     let mut bytes = pieces.next()?.as_bytes().to_vec();
     for piece in pieces {

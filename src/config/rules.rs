@@ -17,6 +17,7 @@ pub struct TableRule {
     pub name: NamePattern,
     #[serde(default)]
     pub skip: bool,
+    pub group: Option<String>,
     pub key: Option<Vec<String>>,
     #[serde(default)]
     pub mode: Mode,
@@ -103,6 +104,7 @@ impl TableRule {
         Self {
             name,
             skip: false,
+            group: None,
             key: None,
             mode: Mode::default(),
             via: Via::default(),
@@ -161,8 +163,13 @@ impl TableRule {
     }
 
     fn fault(&self) -> Option<String> {
-        let mut names =
-            self.rename.values().chain(self.derive.keys()).chain(&self.target_schema).chain(&self.target_table);
+        let mut names = self
+            .rename
+            .values()
+            .chain(self.derive.keys())
+            .chain(&self.target_schema)
+            .chain(&self.target_table)
+            .chain(&self.group);
         let expressions =
             self.derive.iter().map(|(name, derived)| (format!("the derived column {name}"), &derived.sql));
         let mut expressions = self.filter.iter().map(|sql| ("`where`".to_owned(), sql)).chain(expressions);

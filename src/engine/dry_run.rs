@@ -14,7 +14,7 @@ use super::{
 use crate::{
     config::Policy,
     error::{Kind, Result},
-    model::{Alert, Layout, Origin, Progress, TableName, render},
+    model::{Alert, Layout, Lsn, Origin, Progress, Replica, Storage, TableName, render},
     source::{Range, Reading, Source},
     target::{Action, Target},
 };
@@ -34,9 +34,7 @@ async fn try_expressions(source: &dyn Source, name: &TableName, layout: &Layout)
         return Ok(());
     }
     let filter = Some(format!("1 = 0 AND ({})", layout.filter.as_deref().unwrap_or("1 = 1")));
-    let layout = Arc::new(Layout { filter, ..layout.clone() });
-    let reading =
-        Reading { table: name.clone(), layout, instance: String::new(), index: None, old_images: false, polling: None };
+    let reading = bare_reading(name, Arc::new(Layout { filter, ..layout.clone() }));
     let tried = source.rows(&reading, &Range::default(), &mut |_| Ok(())).await;
     tried.map(drop).map_err(|error| match error.kind {
         Kind::Refused => error.during("its `where` or a derived column").remedy("correct it in the config"),
@@ -44,11 +42,28 @@ async fn try_expressions(source: &dyn Source, name: &TableName, layout: &Layout)
     })
 }
 
+/// Events are read from the change table, which takes a grant of its own.
+async fn try_change_table(source: &dyn Source, name: &TableName, replica: &Replica) -> Result<()> {
+    if replica.layout.storage != Storage::Events || replica.poll.is_some() {
+        return Ok(());
+    }
+    let reading = Reading { instance: replica.capture.instance.clone(), ..bare_reading(name, replica.layout.clone()) };
+    source.changes(&reading, Lsn::ZERO, Lsn::ZERO, &mut |_| Ok(())).await.map(drop)
+}
+
+fn bare_reading(name: &TableName, layout: Arc<Layout>) -> Reading {
+    Reading { table: name.clone(), layout, instance: String::new(), index: None, old_images: false, polling: None }
+}
+
 /// Holds the tables whose next layout the source refuses.
 pub async fn vet(source: &dyn Source, plans: &mut BTreeMap<TableName, Plan>) -> Result<()> {
     for (name, plan) in plans {
         let Step::Change { replica, .. } = &plan.step else { continue };
-        match try_expressions(source, name, &replica.layout).await {
+        let tried = async {
+            try_expressions(source, name, &replica.layout).await?;
+            try_change_table(source, name, replica).await
+        };
+        match tried.await {
             Err(error) if error.kind == Kind::Refused => plan.step = Step::Hold(Alert::held(name, error)),
             other => other?,
         }
@@ -62,9 +77,15 @@ pub async fn dry_run(source: &dyn Source, target: &mut dyn Target, policy: &Poli
     let survey = selection::survey(source, &inventory, None).await?;
     let head = survey.head.map(|head| head.lsn).unwrap_or_default();
     let mut plans = selection::plan_all(policy, &survey, &inventory, &BTreeSet::new());
+    let is_own = |name: &TableName| policy.owns(name, survey.case_sensitive);
+    plans.retain(|name, _| is_own(name));
     vet(source, &mut plans).await?;
     let mut intents = Vec::new();
-    for state in inventory.states.values().filter(|state| !state.dormant && !plans.contains_key(&state.name)) {
+    for state in inventory
+        .states
+        .values()
+        .filter(|state| !state.dormant && is_own(&state.name) && !plans.contains_key(&state.name))
+    {
         let alerts = vec![selection::farewell(state, policy, &survey)];
         intents.push(Intent { table: state.name.to_string(), step: "leave", detail: String::new(), alerts });
     }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     error::{Error, Kind, Result},
-    model::{Clock, Commit, Lsn, Mode, Position, Replica, Survey, TableName, Timeline, change},
+    model::{Clock, Commit, Lsn, Mode, Position, Replica, Storage, Survey, TableName, Timeline, change},
     source::{Reading, Source, Substituted},
     spool::Spool,
     target::Write,
@@ -36,12 +36,20 @@ impl Pass<'_> {
         let mut discards = 0;
         loop {
             self.prepare().await?;
-            let limit =
-                self.followers.values().filter_map(|it| it.until).fold(goal.min(self.survey.head_lsn()), Lsn::min);
-            let positions = self.followers.keys().filter_map(|name| self.followed(name).1.lsn());
+            let untils = self.captured().filter_map(|(name, _)| self.followers[name].until);
+            let limit = untils.fold(goal.min(self.survey.head_lsn()), Lsn::min);
+            let positions = self.captured().map(|(_, lsn)| lsn);
             let Some(from) = positions.min().filter(|&from| from < limit) else { return Ok(()) };
-            let end = self.source.frame_end(from, limit, self.policy.frame_transactions).await?;
-            let is_committed = self.frame(end.map_or(limit, |end| end.lsn), end).await?;
+            let end = self.source.frame_end(from, limit, self.frame_transactions).await?;
+            let to = end.map_or(limit, |end| end.lsn);
+            let is_committed = match self.frame(to, end).await {
+                Err(error) if error.is_oversized => {
+                    self.frame_transactions = (self.source.commits(from, to).await?.len() as u64 / 4).max(1);
+                    self.backoff.note_progress();
+                    return Err(Error::passing("the frame was too large for the target, and is split"));
+                }
+                is_committed => is_committed?,
+            };
             self.target.rest().await?;
             discards = if is_committed { 0 } else { discards + 1 };
             if discards > MOST_DISCARDS {
@@ -50,14 +58,17 @@ impl Pass<'_> {
         }
     }
 
+    /// The followers with CDC whose changes can be read now, and their positions.
+    fn captured(&self) -> impl Iterator<Item = (&TableName, Lsn)> {
+        let replicas = self.followers.keys().map(|name| (name, self.followed(name).1));
+        replicas
+            .filter(|(_, replica)| !replica.defers_changes())
+            .filter_map(|(name, replica)| Some((name, replica.lsn()?)))
+    }
+
     /// Returns false if the source changed under the reading, and nothing was committed.
     async fn frame(&mut self, to: Lsn, anchor: Option<Commit>) -> Result<bool> {
-        let mut tables: Vec<_> = self
-            .followers
-            .keys()
-            .filter(|name| self.followed(name).1.lsn().is_some_and(|lsn| lsn < to))
-            .cloned()
-            .collect();
+        let mut tables: Vec<_> = self.captured().filter(|&(_, lsn)| lsn < to).map(|(name, _)| name.clone()).collect();
         tables.sort_by_key(|name| Reverse(self.followed(name).1.read_millis));
         let moved = self.moved(&tables, to).await?;
         let (clocks, timelines) = self.clocks(&tables, &moved, to).await?;
@@ -84,7 +95,15 @@ impl Pass<'_> {
                 }
             }
         }
-        self.commit_reads(writes, applied).await?;
+        let faults = self.faults.len();
+        self.commit_reads(writes, applied, self.frame_transactions > 1).await?;
+        // Frames that were split grow again, and at once if their cause has been held.
+        let larger = if self.faults.len() > faults {
+            u64::MAX
+        } else {
+            self.frame_transactions + self.frame_transactions / 8 + 1
+        };
+        self.frame_transactions = larger.min(self.policy.frame_transactions);
         // Frames that only keep up with a busy source must not keep a load that always fails alive for ever.
         if before.head.is_some_and(|head| to < head.lsn) {
             self.backoff.note_progress();
@@ -107,7 +126,7 @@ impl Pass<'_> {
         }
     }
 
-    /// For the tables that keep the past: their clocks as of `to`, and the commit times of those that `moved`.
+    /// For the tables that keep the past or make events: their clocks as of `to`, and the commit times of those that `moved`.
     async fn clocks(
         &mut self,
         tables: &[TableName],
@@ -119,7 +138,7 @@ impl Pass<'_> {
             tables
                 .iter()
                 .filter_map(|name| Some((name, states[name].replica.as_ref()?)))
-                .filter(|(_, it)| it.layout.mode != Mode::Mirror)
+                .filter(|(_, it)| it.layout.mode != Mode::Mirror || it.layout.storage == Storage::Events)
         };
         let (mut clocks, mut timelines) = (ByTable::new(), ByTable::new());
         let Some(from) = timed().map(|(_, replica)| replica.position.lsn).min() else { return Ok((clocks, timelines)) };
@@ -150,8 +169,7 @@ impl Pass<'_> {
             AbortOnDropHandle::new(tokio::spawn(async move {
                 let started = Instant::now();
                 let changes = read_changes(&*source, &reading, replica.position.lsn, to).await;
-                let folded =
-                    changes.and_then(|it| Folded::new(&reading, &replica, it, timeline.as_ref(), memory, started));
+                let folded = changes.and_then(|it| Folded::new(&reading, &replica, it, timeline, memory, started));
                 (reading, folded)
             }))
         };

@@ -17,7 +17,10 @@ use super::{Pass, outcome::substitution_alert, plan};
 use crate::{
     config::Policy,
     error::{Error, Result},
-    model::{Alert, AlertKind, Layout, Load, Mark, Mode, Progress, RangeBound, Replica, TableName, TableState, change},
+    model::{
+        Alert, AlertKind, Layout, Load, Mark, Mode, Progress, RangeBound, Replica, Storage, TableName, TableState,
+        change,
+    },
     source::{Barrier, Range, Reading, Source, Substituted},
     spool::Spool,
     target::{Action, STATE_SCHEMA, Write},
@@ -251,7 +254,11 @@ impl Pass<'_> {
         };
         let load = replica.load.clone().map(|load| Load { progress, rows: load.rows + count, ..load });
         let copied = load.as_ref().map_or(0, |load| load.rows);
-        let write = Write::new(state, Replica { load, unsettled, ..replica.clone() }, vec![Action::Copy(rows)]);
+        let write = Write::new(
+            state,
+            Replica { load, unsettled, ..replica.clone() },
+            vec![Action::Copy { rows, is_key_unique: self.followers[name].reading.is_key_unique() }],
+        );
         if !self.commit(vec![write]).await?.is_empty() {
             return Ok(false);
         }
@@ -275,8 +282,9 @@ impl Pass<'_> {
                 clock.count_from(self.survey.now, 0);
             }
             let action = replica.load.as_ref().map(|load| {
-                let rescue = (load.rescue && replica.layout.mode != Mode::History)
-                    .then(|| rescue_table(&replica.layout.target, state.version));
+                let rescue =
+                    (load.rescue && replica.layout.mode != Mode::History && replica.layout.storage != Storage::Events)
+                        .then(|| rescue_table(&replica.layout.target, state.version));
                 rescues.extend(rescue.clone().map(|table| (name.clone(), table)));
                 let is_key_unique = follower.reading.is_key_unique();
                 Action::Publish {

@@ -3,9 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Alert, AlertKind, Lsn, Storage, TableName},
+    model::{Alert, AlertKind, Lsn, Storage, TableName, TableState},
     source::Substituted,
-    target::Inventory,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -68,7 +67,7 @@ pub(super) fn substitution_alert(table: &TableName, columns: &Substituted, stora
 pub trait Observer: Send + Sync {
     fn alert(&self, _alert: &Alert) {}
 
-    fn positions(&self, _inventory: &Inventory) {}
+    fn positions(&self, _states: &[&TableState]) {}
 
     /// `total` is an estimate.
     fn progress(&self, _table: &TableName, _rows: u64, _total: u64) {}

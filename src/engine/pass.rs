@@ -40,6 +40,10 @@ pub struct Pass<'a> {
     pub(super) target: &'a mut dyn Target,
     pub(super) policy: &'a Policy,
     pub(super) observer: &'a dyn Observer,
+    /// Those that are locked.
+    groups: BTreeSet<String>,
+    /// The most source transactions in a frame, for now.
+    pub(super) frame_transactions: u64,
     pub(super) inventory: Inventory,
     pub(super) followers: BTreeMap<TableName, Follower>,
     /// Tables that can go on as soon as capture has run again.
@@ -72,6 +76,8 @@ impl<'a> Pass<'a> {
             target,
             policy,
             observer,
+            groups: BTreeSet::new(),
+            frame_transactions: policy.frame_transactions,
             inventory: Inventory::default(),
             followers: BTreeMap::new(),
             awaiting_capture: BTreeSet::new(),
@@ -91,8 +97,9 @@ impl<'a> Pass<'a> {
         Self { reloads, ..self }
     }
 
+    /// Of this runner's tables.
     pub fn states(&self) -> impl Iterator<Item = &TableState> {
-        self.inventory.states.values()
+        self.inventory.states.values().filter(|state| self.policy.owns(&state.name, self.survey.case_sensitive))
     }
 
     /// The lock is still held afterwards.
@@ -101,12 +108,12 @@ impl<'a> Pass<'a> {
             let Err(error) = self.attempt().await else { break Ok(()) };
             // Whether the last commit went through is unknown, so all is read again.
             self.source.reset();
-            self.target.disconnect();
+            self.target.disconnect().await;
             if let Err(error) = self.backoff.pause_after(error).await {
                 break Err(error.about_the_run());
             }
         };
-        for state in self.inventory.states.values().filter(|state| !state.dormant) {
+        for state in self.states().filter(|state| !state.dormant).cloned().collect::<Vec<_>>() {
             let outcome = self.outcome.table(&state.name);
             outcome.state = state.phase().into();
             outcome.lsn = state.replica.as_ref().and_then(Replica::lsn);
@@ -115,15 +122,34 @@ impl<'a> Pass<'a> {
     }
 
     async fn attempt(&mut self) -> Result<()> {
-        self.target.lock(if self.reloads.is_empty() { BRIEF_WAIT } else { PATIENT_WAIT }).await?;
+        self.groups = self.find_groups().await?;
+        let patience = if self.reloads.is_empty() { BRIEF_WAIT } else { PATIENT_WAIT };
+        self.target.lock(&self.policy.locks(&self.groups), patience).await?;
         self.inventory = self.target.inventory().await?;
-        self.observer.positions(&self.inventory);
+        self.observer.positions(&Vec::from_iter(self.states()));
         self.finish_loads_and_catch_up().await?;
         let recovered = self.followers.keys().map(|name| &self.inventory.states[name]);
         let recovered = recovered.filter(|state| state.hold.is_some() || state.dormant);
         let writes =
             recovered.filter_map(|state| Some(Write::new(state, state.replica.clone()?, Vec::new()))).collect();
         self.commit(writes).await.map(drop)
+    }
+
+    /// In a shard every table can be a group, and only the source knows the tables.
+    async fn find_groups(&mut self) -> Result<BTreeSet<String>> {
+        if self.policy.shard.is_none() {
+            return Ok(self.policy.all_groups());
+        }
+        self.survey = selection::survey(&*self.source, &self.inventory, None).await?;
+        let selected = selection::select(self.policy, &self.survey, &self.inventory).into_keys();
+        Ok(selected
+            .filter(|name| self.policy.owns(name, self.survey.case_sensitive))
+            .map(|name| self.group_of(&name))
+            .collect())
+    }
+
+    fn group_of(&self, name: &TableName) -> String {
+        self.policy.group_of(name, self.survey.case_sensitive)
     }
 
     pub(super) async fn take_survey(&mut self) -> Result<()> {
@@ -150,12 +176,13 @@ impl<'a> Pass<'a> {
             self.followers.clear();
             self.awaiting_capture.clone_from(&kept_up);
             let mut plans = selection::plan_all(self.policy, &self.survey, &self.inventory, &self.forced);
-            super::vet(&*self.source, &mut plans).await?;
             // Any survey can be the first to miss a table, which must not stay live while the others go on.
             let dropped = self.states().filter(|state| !state.dormant && !plans.contains_key(&state.name));
             let farewell = |state| (selection::farewell(state, self.policy, &self.survey), Write::dormant(state));
             let (alerts, mut writes): (Vec<_>, Vec<_>) = dropped.map(farewell).unzip();
             alerts.iter().for_each(|alert| self.raise(alert));
+            plans.retain(|name, _| self.groups.contains(&self.group_of(name)));
+            super::vet(&*self.source, &mut plans).await?;
             let (mut changed, mut upkeeps) = (Vec::new(), Vec::new());
             for (name, mut plan) in plans {
                 if let Some(fault) = self.faults.get(&name) {
@@ -273,15 +300,24 @@ impl<'a> Pass<'a> {
     }
 
     /// Commits the writes together, less those that the target refuses. Returns the tables that were refused.
-    pub(super) async fn commit(&mut self, mut writes: Vec<Write>) -> Result<Vec<TableName>> {
+    pub(super) async fn commit(&mut self, writes: Vec<Write>) -> Result<Vec<TableName>> {
+        self.commit_frame(writes, false).await
+    }
+
+    /// Where the frame `is_divisible`, no table is blamed for its size.
+    pub(super) async fn commit_frame(&mut self, mut writes: Vec<Write>, is_divisible: bool) -> Result<Vec<TableName>> {
         let mut refused = Vec::new();
         if writes.is_empty() {
             return Ok(refused);
         }
+        writes.iter_mut().for_each(|write| write.group = self.group_of(&write.state.name));
         while let Err(error) = self.target.commit(&mut writes).await {
-            let Some(name) = error.table.clone() else { return Err(error) };
+            let Some(name) = error.table.clone().filter(|_| !(error.is_oversized && is_divisible)) else {
+                return Err(error);
+            };
             writes.retain(|write| write.state.name != name);
-            writes.extend(self.blame(&name, error)?);
+            let group = self.group_of(&name);
+            writes.extend(self.blame(&name, error)?.map(|write| Write { group, ..write }));
             refused.push(name);
         }
         for Write { state, actions, .. } in writes {
@@ -290,7 +326,7 @@ impl<'a> Pass<'a> {
             }
             self.inventory.states.insert(state.name.clone(), state);
         }
-        self.observer.positions(&self.inventory);
+        self.observer.positions(&Vec::from_iter(self.states()));
         Ok(refused)
     }
 

@@ -13,10 +13,13 @@ use super::{
 };
 use crate::{
     error::Result,
-    model::{Layout, Replica, Survey, TableName, Timeline, Via},
+    model::{
+        Layout, Replica, Storage, Survey, TableName, Timeline, Via,
+        change::{self, Changes, Operation},
+    },
     source::{Reading, Substituted},
     spool::Spool,
-    target::{Action, Staged, Verdicts, Write},
+    target::{Action, Events, Staged, Verdicts, Write},
 };
 
 pub(super) type ByTable<T> = BTreeMap<TableName, T>;
@@ -26,9 +29,12 @@ pub(super) struct Harvest<V> {
     /// For the table, in its mode, and for a load.
     applied: Option<V>,
     kept: Option<V>,
-    /// In place of either, all rows of a table that is replaced whole.
+    /// In place of either, all rows of a table that is replaced whole, or changes that go out as they are.
     whole: Option<Spool>,
+    events: Option<Events>,
     whole_rows: u64,
+    /// Upserts and deletes.
+    event_counts: (u64, u64),
     substituted: Substituted,
     millis: u64,
 }
@@ -41,36 +47,67 @@ impl Folded {
         reading: &Reading,
         replica: &Replica,
         (mut rows, substituted): (Spool, Substituted),
-        timeline: Option<&Timeline>,
+        timeline: Option<Timeline>,
         memory: usize,
         started: Instant,
     ) -> Result<Self> {
-        let (is_whole, is_empty) = (reading.via() == Via::Full, rows.rows() == 0);
-        let mut fold = |is_wanted: bool, layout: &Layout| {
-            (is_wanted && !is_whole && !is_empty)
-                .then(|| fold(&mut rows, layout, reading.old_images, timeline, memory))
-                .transpose()
+        let mut folded = Self {
+            applied: None,
+            kept: None,
+            whole: None,
+            events: None,
+            whole_rows: 0,
+            event_counts: (0, 0),
+            substituted,
+            millis: 0,
         };
-        let applied = fold(replica.feeds_table(), &reading.layout)?;
-        let kept = fold(replica.load.is_some(), &reading.layout.mirrored())?;
-        let (whole_rows, millis) =
-            (if is_whole { rows.rows() as u64 } else { 0 }, started.elapsed().as_millis() as u64);
-        Ok(Self { applied, kept, whole: is_whole.then_some(rows), whole_rows, substituted, millis })
+        match timeline {
+            _ if reading.via() == Via::Full => (folded.whole_rows, folded.whole) = (rows.rows() as u64, Some(rows)),
+            _ if rows.rows() == 0 => {}
+            Some(timeline) if reading.layout.storage == Storage::Events => {
+                folded.event_counts = count_events(&mut rows, &reading.layout)?;
+                folded.events = Some(Events { changes: rows, timeline });
+            }
+            timeline => {
+                let mut fold = |layout: &Layout| fold(&mut rows, layout, reading.old_images, timeline.as_ref(), memory);
+                folded.applied = replica.feeds_table().then(|| fold(&reading.layout)).transpose()?;
+                folded.kept = replica.load.is_some().then(|| fold(&reading.layout.mirrored())).transpose()?;
+            }
+        }
+        Ok(Self { millis: started.elapsed().as_millis() as u64, ..folded })
     }
+}
+
+fn count_events(changes: &mut Spool, layout: &Layout) -> Result<(u64, u64)> {
+    let (mut upserts, mut deletes) = (0, 0);
+    for batch in changes.read()? {
+        let batch = batch?;
+        change::require_keys(&batch, layout)?;
+        let changes = Changes::of(&batch);
+        for row in 0..batch.num_rows() {
+            match changes.get(row)?.operation {
+                Operation::Delete => deletes += 1,
+                Operation::BeforeUpdate => {}
+                Operation::Insert | Operation::AfterUpdate => upserts += 1,
+            }
+        }
+    }
+    Ok((upserts, deletes))
 }
 
 impl Read {
     fn counts(&self) -> (u64, u64) {
-        self.applied.or(self.kept).map_or((0, 0), |staged| (staged.upserts, staged.deletes))
+        self.applied.or(self.kept).map_or(self.event_counts, |staged| (staged.upserts, staged.deletes))
     }
 
     /// Also notes them in the replica that they lead to.
     pub fn actions(&mut self, reading: &Reading, next: &mut Replica) -> Vec<Action> {
         next.changes_applied += self.counts().0 + self.counts().1;
         next.read_millis = self.millis;
-        match self.whole.take() {
-            Some(rows) => poll::replacement(reading, rows, next.clock.utc),
-            None => self.applied.map(Action::Apply).into_iter().chain(self.kept.map(Action::Keep)).collect(),
+        match (self.whole.take(), self.events.take()) {
+            (Some(rows), _) => poll::replacement(reading, rows, next.clock.utc),
+            (_, Some(events)) => vec![Action::Send(Box::new(events))],
+            _ => self.applied.map(Action::Apply).into_iter().chain(self.kept.map(Action::Keep)).collect(),
         }
     }
 }
@@ -82,8 +119,8 @@ impl Pass<'_> {
     }
 
     pub(super) async fn stage(&mut self, reading: &Reading, folded: Folded) -> Result<Read> {
-        let Folded { applied, kept, whole, whole_rows, substituted, millis } = folded;
-        let mut read = Read { applied: None, kept: None, whole, whole_rows, substituted, millis };
+        let Folded { applied, kept, whole, events, whole_rows, event_counts, substituted, millis } = folded;
+        let mut read = Read { applied: None, kept: None, whole, events, whole_rows, event_counts, substituted, millis };
         if let Some(verdicts) = applied {
             let mut staged = self.target.stage(&reading.layout, verdicts).await?;
             if reading.via().is_polled() {
@@ -104,8 +141,13 @@ impl Pass<'_> {
         self.survey.identity == before.identity && tables.iter().all(follows)
     }
 
-    pub(super) async fn commit_reads(&mut self, writes: Vec<Write>, reads: Vec<(TableName, Read)>) -> Result<()> {
-        let refused = self.commit(writes).await?;
+    pub(super) async fn commit_reads(
+        &mut self,
+        writes: Vec<Write>,
+        reads: Vec<(TableName, Read)>,
+        is_divisible: bool,
+    ) -> Result<()> {
+        let refused = self.commit_frame(writes, is_divisible).await?;
         for (name, read) in reads.into_iter().filter(|(name, _)| !refused.contains(name)) {
             let (outcome, (upserts, deletes)) = (self.outcome.table(&name), read.counts());
             outcome.upserted += upserts;

@@ -47,7 +47,8 @@ impl Ruling {
 
 pub const VERDICT: &str = "_wl_verdict";
 
-/// A table's fields; commit LSN and sequence value, as twenty bytes; the operation.
+/// A table's fields; commit LSN and sequence value, as twenty bytes, and for events a flag for each large column; the
+/// operation.
 pub fn change_schema(layout: &Layout) -> SchemaRef {
     layout.schema_with(&[("_wl_order", DataType::Binary), ("_wl_operation", DataType::Int32)])
 }
@@ -80,9 +81,14 @@ impl<'a> Changes<'a> {
         Self { order: batch.column(count - 2).as_binary(), operation: batch.column(count - 1).as_primitive() }
     }
 
+    /// Whether an update changed the `nth` of [`Layout::large_columns`].
+    pub fn has_changed(&self, row: usize, nth: usize) -> bool {
+        self.order.value(row).get(2 * Lsn::BYTES + nth) != Some(&0)
+    }
+
     pub fn get(&self, row: usize) -> Result<Change> {
         // The query function answers with one row of NULLs when its own check of the call fails.
-        let ([commit, sequence], []) = self.order.value(row).as_chunks() else {
+        let ([commit, sequence, ..], _) = self.order.value(row).as_chunks() else {
             return Err(Error::refused("the change function returned a row without an LSN")
                 .remedy("check that the login may read every captured column, and is in the instance's gating role"));
         };

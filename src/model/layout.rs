@@ -6,7 +6,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef, TimeUnit};
+use arrow::{
+    array::{ArrayRef, RecordBatch},
+    datatypes::{DataType, Field as ArrowField, Schema, SchemaRef, TimeUnit},
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Mode, SqlType, TableName, bracket, utf16::Nul};
@@ -62,6 +65,8 @@ pub enum Storage {
     Postgres,
     /// As `Rounded`, within PostgreSQL's limits.
     PostgresRounded,
+    /// As `Companions`, for a target that takes every change in order in place of verdicts.
+    Events,
 }
 
 impl Storage {
@@ -116,6 +121,13 @@ pub struct Layout {
     pub retired: Vec<String>,
 }
 
+impl Part {
+    /// This part of a column, in a batch that has these fields.
+    pub fn array<'a>(self, batch: &'a RecordBatch, fields: &[Field], column: usize) -> Option<&'a ArrayRef> {
+        fields.iter().position(|field| field.column == column && field.part == self).map(|at| batch.column(at))
+    }
+}
+
 impl Layout {
     /// A mirror of all rows.
     pub fn new(target: TableName, columns: Vec<Column>, key: Vec<usize>, storage: Storage) -> Self {
@@ -153,6 +165,13 @@ impl Layout {
 
     pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
         self.key.iter().map(|&index| &self.columns[index])
+    }
+
+    /// The places of the source's columns that CDC leaves out of an old image unless they changed.
+    pub fn large_columns(&self) -> Vec<usize> {
+        let is_large =
+            |column: &Column| matches!(column.origin, Origin::Column(_)) && column.declared.key_bytes().is_none();
+        (0..self.columns.len()).filter(|&at| is_large(&self.columns[at])).collect()
     }
 
     /// The column of that name, as any target would match it.

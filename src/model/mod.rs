@@ -5,6 +5,7 @@ pub mod canonical;
 pub mod change;
 mod check;
 mod clock;
+pub mod error;
 pub mod expression;
 mod health;
 mod keys;
@@ -16,6 +17,7 @@ mod poll;
 pub mod render;
 mod state;
 mod survey;
+pub mod ticks;
 mod types;
 pub mod utf16;
 
@@ -27,7 +29,7 @@ pub use keys::KeyIndex;
 pub use layout::{Column, Field, Layout, Origin, Part, Storage};
 pub use lsn::{Commit, Lsn};
 pub use mode::{AUDIT_AT, AUDIT_OPERATION, Mode, VALID_FROM, VALID_TO};
-pub use name::{NamePattern, TableName, bracket, literal};
+pub use name::{NamePattern, TableName, bracket, digest, literal};
 pub use poll::{Cursor, Log, Method, Place, Poll, Via, Watch, Zone};
 pub use state::{Capture, Load, Mark, Position, Progress, RangeBound, Replaces, Replica, TableState};
 pub use survey::{

@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use wildmatch::WildMatch;
 
 use super::expression::take_quoted;
@@ -23,6 +24,11 @@ impl TableName {
         Self::new(self.schema.to_lowercase(), self.table.to_lowercase())
     }
 
+    /// Two tables with one such key are one table in some warehouse.
+    pub fn claim_key(&self) -> String {
+        self.folded().bracketed()
+    }
+
     pub fn bracketed(&self) -> String {
         format!("{}.{}", bracket(&self.schema), bracket(&self.table))
     }
@@ -32,6 +38,11 @@ impl TableName {
         let text = self.to_string();
         if text.contains('[') { format!("\"{}\"", text.replace('"', "\\\"")) } else { text }
     }
+}
+
+/// Sixteen hex digits that stand for some names, wherever those may be too long or too odd.
+pub fn digest(names: &[&str]) -> String {
+    hex::encode(&Sha256::digest(names.join("\0"))[..8])
 }
 
 /// Quotes an identifier for T-SQL.

@@ -5,25 +5,29 @@ use arrow::{
     datatypes::{DataType, Int16Type, Time64MicrosecondType, TimestampMicrosecondType},
     util::display::array_value_to_string,
 };
-use chrono::{DateTime, NaiveDateTime};
 
-use super::{Field, Part};
+use super::{
+    Field, Part,
+    ticks::{self, write_moment, write_time},
+};
 
 const LONGEST_SHOWN: usize = 200;
 
 /// One column of a row, companions included; `None` for NULL. Long values are cut.
 pub fn column(batch: &RecordBatch, fields: &[Field], column: usize, row: usize) -> Option<String> {
-    let part = |part| fields.iter().position(|f| f.column == column && f.part == part).map(|i| batch.column(i));
+    let part = |part: Part| part.array(batch, fields, column);
     let small = |part: Option<&ArrayRef>| part.map(|array| array.as_primitive::<Int16Type>().value(row));
     let array = batch.column(column);
     if array.is_null(row) {
         return None;
     }
     let nanoseconds = small(part(Part::Nanoseconds));
-    let ticks = |micros: i64| micros.saturating_mul(10).saturating_add(i64::from(nanoseconds.unwrap_or(0) / 100));
+    let ticks = |micros: i64| ticks::joined(micros, nanoseconds);
     let digits = if nanoseconds.is_some() { 7 } else { 6 };
     let text = match array.data_type() {
-        DataType::Time64(_) => time(ticks(array.as_primitive::<Time64MicrosecondType>().value(row)), digits),
+        DataType::Time64(_) => {
+            written(|out| write_time(ticks(array.as_primitive::<Time64MicrosecondType>().value(row)), digits, out))
+        }
         DataType::Timestamp(..) => {
             let micros = array.as_primitive::<TimestampMicrosecondType>().value(row);
             moment(ticks(micros), digits, small(part(Part::Offset)))
@@ -44,31 +48,14 @@ pub fn binary(bytes: &[u8]) -> String {
     format!("0x{}", hex::encode_upper(bytes))
 }
 
-pub const TICKS_PER_SECOND: i64 = 10_000_000;
-pub const TICKS_PER_DAY: i64 = 86_400 * TICKS_PER_SECOND;
-
-/// Of 100 ns since 1970.
-pub fn ticks(time: NaiveDateTime) -> i64 {
-    let time = time.and_utc();
-    time.timestamp() * TICKS_PER_SECOND + i64::from(time.timestamp_subsec_nanos() / 100)
+fn written(write: impl FnOnce(&mut Vec<u8>)) -> String {
+    let mut out = Vec::new();
+    write(&mut out);
+    String::from_utf8_lossy(&out).into_owned()
 }
 
-/// A time of day, from 100 ns ticks since midnight.
-pub fn time(ticks: i64, digits: u8) -> String {
-    let seconds = ticks / TICKS_PER_SECOND;
-    let fraction = format!(".{:07}", ticks % TICKS_PER_SECOND);
-    let fraction = if digits == 0 { "" } else { &fraction[..=usize::from(digits)] };
-    format!("{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)
-}
-
-/// ISO 8601, from 100 ns ticks since 1970. With an offset, the ticks are in UTC.
 pub fn moment(ticks: i64, digits: u8, offset: Option<i16>) -> String {
-    let local = ticks.saturating_add(i64::from(offset.unwrap_or(0)) * 60 * TICKS_PER_SECOND);
-    let day = DateTime::from_timestamp(local.div_euclid(TICKS_PER_DAY) * 86_400, 0).unwrap_or_default().date_naive();
-    let zone = offset.map_or(String::new(), |minutes| {
-        format!("{}{:02}:{:02}", if minutes < 0 { '-' } else { '+' }, minutes.abs() / 60, minutes.abs() % 60)
-    });
-    format!("{day}T{}{zone}", time(local.rem_euclid(TICKS_PER_DAY), digits))
+    written(|out| write_moment(ticks, digits, offset, out))
 }
 
 /// `1,234,567`.

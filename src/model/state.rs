@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::NaiveDateTime;
 use serde::{Deserialize, Serialize};
 
-use super::{Alert, Clock, Commit, Identity, Layout, Lsn, Partition, Poll, TableName};
+use super::{Alert, Clock, Commit, Identity, Layout, Lsn, Partition, Poll, Storage, TableName, Via};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableState {
@@ -60,6 +60,17 @@ pub struct Replica {
 }
 
 impl Replica {
+    pub fn via(&self) -> Via {
+        self.poll.as_ref().map_or(Via::Cdc, |poll| poll.method.via)
+    }
+
+    /// Events cannot be taken back, and a range that was read before a change must not follow it. So the changes wait
+    /// in the source until the copy is done.
+    pub fn defers_changes(&self) -> bool {
+        self.layout.storage == Storage::Events
+            && self.load.as_ref().is_some_and(|load| matches!(load.progress, Progress::After(_)))
+    }
+
     pub fn lsn(&self) -> Option<Lsn> {
         self.poll.is_none().then_some(self.position.lsn)
     }

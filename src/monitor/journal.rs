@@ -68,7 +68,7 @@ impl From<&TableState> for TableFacts {
             Some(Polled { at: poll.cursor.as_ref()?.watch.seen, every_seconds, retention_seconds })
         };
         Self {
-            via: poll.map_or(Via::Cdc, |poll| poll.method.via),
+            via: replica.map_or(Via::Cdc, Replica::via),
             polled: poll.and_then(polled),
             name: state.name.clone(),
             state: state.phase().into(),

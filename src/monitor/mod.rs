@@ -20,8 +20,7 @@ pub use status::{Status, TableStatus, stall};
 use crate::{
     config::Config,
     engine::Observer,
-    model::{Alert, AlertKind, Check, Finding, Health, TableName},
-    target::Inventory,
+    model::{Alert, AlertKind, Check, Finding, Health, TableName, TableState},
 };
 
 /// How soon a long run's alerts go out, and `status` sees its progress.
@@ -224,8 +223,8 @@ impl Observer for Monitor<'_> {
         inner.raised.push(alert.clone());
     }
 
-    fn positions(&self, inventory: &Inventory) {
-        self.inner().tables = Some(inventory.states.values().map(TableFacts::from).collect());
+    fn positions(&self, states: &[&TableState]) {
+        self.inner().tables = Some(states.iter().copied().map(TableFacts::from).collect());
     }
 
     fn progress(&self, table: &TableName, rows: u64, total: u64) {

@@ -8,7 +8,7 @@ use super::{
     ledger::OpenAlert,
 };
 use crate::{
-    config::{Alerting, Config},
+    config::{Alerting, Config, TargetConfig},
     model::{Alert, AlertKind, Check, Health, Via, render},
 };
 
@@ -80,7 +80,7 @@ impl Status {
                 retention_seconds,
                 seconds_until_gap: retention_seconds.zip(age).map(|(retention, age)| (retention - age).max(0)),
                 last_reconcile: journal.checks.iter().find(|check| check.name == facts.name).cloned(),
-                facts: facts.clone(),
+                facts: TableFacts { state: shown_state(&facts.state, config).into(), ..facts.clone() },
             }
         };
         Self {
@@ -110,7 +110,7 @@ impl Status {
         self.tables.iter().filter(|table| table.facts.hold.is_none())
     }
 
-    pub fn worst_lag(&self) -> Option<(&TableStatus, i64)> {
+    fn worst_lag(&self) -> Option<(&TableStatus, i64)> {
         self.following().filter_map(|table| Some((table, table.lag_seconds?))).max_by_key(|&(_, lag)| lag)
     }
 
@@ -171,6 +171,12 @@ impl Status {
             "get the capture job running, or let it take more at a time with sys.sp_cdc_change_job, before the disk fills",
         ))
     }
+}
+
+/// A warehouse without transactions has no two tables as of one commit.
+fn shown_state<'a>(state: &'a str, config: &Config) -> &'a str {
+    let converges = matches!(config.target, TargetConfig::ClickHouse(_)) && matches!(state, "live" | "polled");
+    if converges { "converging" } else { state }
 }
 
 /// Capture has nothing to deliver, so a table at its head is not behind, however old the last commit is.

@@ -38,7 +38,7 @@ pub struct Adopter<'a> {
 impl Adopter<'_> {
     pub async fn adopt(&mut self, patterns: &[NamePattern]) -> Result<Vec<Adoption>> {
         if !self.dry_run {
-            self.target.lock(PATIENT_WAIT).await?;
+            self.target.lock(&self.policy.locks(&self.policy.all_groups()), PATIENT_WAIT).await?;
         }
         let mut inventory = self.target.inventory().await?;
         let survey = selection::survey(self.source, &inventory, None).await?;
@@ -59,7 +59,7 @@ impl Adopter<'_> {
             }
             if adoption.refusal.is_none() {
                 let claim = ("of this config".into(), name.clone());
-                inventory.claims.insert(selected[&name].target(&name).folded().bracketed(), claim);
+                inventory.claims.insert(selected[&name].target(&name).claim_key(), claim);
             }
             adoptions.push(adoption);
         }

@@ -108,7 +108,7 @@ pub async fn reconcile(
 impl Reconciler<'_> {
     async fn recover(&mut self, backoff: &mut Backoff, error: Error) -> Result<()> {
         self.source.reset();
-        self.target.disconnect();
+        self.target.disconnect().await;
         backoff.pause_after(error).await.map_err(Error::about_the_run)
     }
 
@@ -147,7 +147,7 @@ impl Reconciler<'_> {
             Ok(report) => report,
             Err(error) if error.kind != Kind::Refused => return Err(error),
             Err(error) => {
-                self.target.disconnect();
+                self.target.disconnect().await;
                 match self.is_out_of_time() {
                     true if !is_first => return Ok(skipped()),
                     // Recorded, so that it does not keep every other table from its turn for ever.

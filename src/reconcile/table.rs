@@ -141,7 +141,7 @@ impl Reconciler<'_> {
                 return Err(error);
             }
             Err(error) => {
-                self.target.disconnect();
+                self.target.disconnect().await;
                 report.check.reason = Some(format!("the repair failed: {}", error.message));
             }
         }
@@ -182,7 +182,8 @@ impl Reconciler<'_> {
 
     /// Takes the lock, and reads the table's state under it.
     pub(super) async fn take_turn(&mut self, name: &TableName) -> Result<(TableState, Replica, Reading)> {
-        self.target.lock(PATIENT_WAIT).await?;
+        let group = self.policy.group_of(name, self.survey.case_sensitive);
+        self.target.lock(&self.policy.locks(&[group].into()), PATIENT_WAIT).await?;
         let inventory = self.target.inventory().await?;
         self.survey = selection::survey(&*self.source, &inventory, None).await?;
         self.comparable(name, &inventory, &self.survey)

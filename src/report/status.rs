@@ -51,7 +51,7 @@ pub fn facts(status: &Status) -> Vec<(&'static str, String)> {
 fn polling_facts(status: &Status) -> Vec<(&'static str, String)> {
     let converge = status.tables.iter().any(|table| table.facts.state == "converging");
     let converge =
-        converge.then(|| ("Converging", "these tables only converge: each is read at a moment of its own".into()));
+        converge.then(|| ("Converging", "these tables only converge, and need not be as of one moment".into()));
     let blind = status.tables.iter().filter(|table| table.facts.via.misses_deletes() && table.facts.state != "dormant");
     let removed =
         blind.map(|table| (table.last_reconcile.as_ref().and_then(|check| check.deletes_removed_at), &table.table));

@@ -49,7 +49,8 @@ impl Checklist {
     }
 
     fn error(&mut self, status: Grade, subject: &str, error: Error) {
-        self.0.push(Item { status, subject: subject.into(), message: error.message, remedy: error.remedy });
+        let message = error.message.trim_start_matches("source: ").trim_start_matches("target: ").into();
+        self.0.push(Item { status, subject: subject.into(), message, remedy: error.remedy });
     }
 
     fn alert(&mut self, subject: &str, alert: Alert) {

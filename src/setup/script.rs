@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::Candidate;
 use crate::{
-    model::{Health, Survey, Via, bracket, literal},
-    source::scripts,
+    model::{Health, Storage, Survey, Via, bracket, literal},
+    source::{change_table, scripts},
 };
 
 const ROLE: &str = "wakeline_reader";
@@ -186,6 +186,17 @@ fn grant_steps(tables: &[&Candidate<'_>], wishes: &Wishes<'_>) -> Vec<Step> {
         .filter_map(|it| Some(it.reading.as_ref().ok()?.polling.as_ref()?.method.log.as_ref()?.table.bracketed()));
     let logs: BTreeSet<_> = logs.flat_map(|log| [log, "dbo.wakeline_logs".into()]).collect();
     steps.extend(logs.iter().map(|log| Step(comment, format!("GRANT SELECT ON {log} TO {ROLE};"), None)));
+    for table in tables
+        .iter()
+        .filter(|it| it.via == Via::Cdc && it.reading.as_ref().is_ok_and(|it| it.layout.storage == Storage::Events))
+    {
+        let by_default =
+            table.table.instances.is_empty().then(|| format!("{}_{}", table.name.schema, table.name.table));
+        let instances = table.table.instances.iter().map(|instance| instance.name.clone()).chain(by_default);
+        steps.extend(
+            instances.map(|name| Step(comment, format!("GRANT SELECT ON {} TO {ROLE};", change_table(&name)), None)),
+        );
+    }
     let gates: BTreeSet<_> =
         tables.iter().flat_map(|it| &it.table.instances).filter_map(|it| it.role.as_deref()).collect();
     steps.extend(gates.into_iter().chain([ROLE]).map(membership));

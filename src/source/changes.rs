@@ -1,10 +1,11 @@
-//! The statements that read changes. They use only the query functions, which need no grant on the change tables.
+//! The statements that read changes. But for events, they use only the query functions, which need no grant on the
+//! change tables.
 
 use std::fmt::Write;
 
 use super::Reading;
 use crate::{
-    model::{Lsn, bracket},
+    model::{Lsn, Origin, bracket, literal},
     tds::{Parameter, wire},
 };
 
@@ -37,6 +38,35 @@ pub fn select(reading: &Reading) -> String {
             .filter
             .as_ref()
             .map_or(String::new(), |sql| format!(" WHERE c.[__$operation] IS NULL OR ({sql})")),
+    )
+}
+
+pub fn change_table(instance: &str) -> String {
+    format!("cdc.{}", bracket(&format!("{instance}_CT")))
+}
+
+/// As [`select`], in the order of the change table's own index, which is the only true one.
+pub fn select_in_order(reading: &Reading) -> String {
+    let large = reading.layout.large_columns().into_iter().map(|at| match &reading.layout.columns[at].origin {
+        Origin::Column(name) | Origin::Expression(name) => literal(name),
+    });
+    let (mut ordinals, mut flags) = (String::new(), String::new());
+    for (nth, name) in large.enumerate() {
+        let _ = write!(
+            ordinals,
+            "DECLARE @o{nth} int; SET @o{nth} = sys.fn_cdc_get_column_ordinal({}, {name}); ",
+            literal(&reading.instance)
+        );
+        let _ = write!(flags, " + CONVERT(binary(1), sys.fn_cdc_is_bit_set(@o{nth}, c.[__$update_mask]))");
+    }
+    format!(
+        "{ordinals}SELECT {}, CONVERT(varbinary(1100), c.[__$start_lsn] + c.[__$seqval]{flags}), c.[__$operation] \
+         FROM {} AS c WITH (NOLOCK) \
+         WHERE c.[__$start_lsn] >= CONVERT(binary(10), @P1) AND c.[__$start_lsn] <= CONVERT(binary(10), @P2){} \
+         ORDER BY c.[__$start_lsn], c.[__$command_id], c.[__$seqval], c.[__$operation];",
+        wire::source_list(&reading.layout, "c"),
+        change_table(&reading.instance),
+        reading.layout.filter.as_ref().map_or(String::new(), |sql| format!(" AND ({sql})")),
     )
 }
 

@@ -14,6 +14,7 @@ mod sqlserver;
 use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
+pub use changes::change_table;
 pub use poller::{Poller, Polling, Reader, Span};
 pub use sqlserver::SqlServerSource;
 
@@ -92,7 +93,7 @@ pub trait Source: Send + Sync {
     /// For each instance, whether it has changes after its LSN and up to `to`.
     async fn moved(&self, instances: &[(&str, Lsn)], to: Lsn) -> Result<Vec<bool>>;
 
-    /// The changes in `(after, to]`, in no order.
+    /// The changes in `(after, to]`: in no order, unless they are to become events.
     async fn changes(&self, reading: &Reading, after: Lsn, to: Lsn, sink: Sink<'_>) -> Result<Substituted>;
 
     /// The range of about `rows` rows that begins at `start`; `None` if `start` is no place in the table's order.

@@ -95,7 +95,9 @@ impl<'a> Spans<'a> {
                 self.pieces(span, &mut parameters)?.iter().flat_map(|piece| self.polled(&order, piece)).collect()
             }
         };
-        Ok((selects.join(" UNION ALL ") + ";", parameters.values))
+        let by_frame = |log: &Log| format!(" ORDER BY {}, t.{}", self.column(span).origin.sql("t"), bracket(&log.id));
+        let order = self.polling.method.log.as_ref().map_or(String::new(), by_frame);
+        Ok((format!("{}{order};", selects.join(" UNION ALL ")), parameters.values))
     }
 
     fn pieces(&self, span: &Span, parameters: &mut Parameters) -> Result<Vec<Vec<String>>> {
@@ -209,5 +211,5 @@ fn value(sql_type: &SqlType, text: &str) -> Option<i64> {
         SqlType::DateTimeOffset(_) => DateTime::parse_from_rfc3339(text).ok()?.naive_utc(),
         _ => return text.parse().ok(),
     };
-    Some(render::ticks(time))
+    Some(crate::model::ticks::of(time))
 }

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     config::{Rules, ServerSettings},
-    error::{Error, Result},
-    model::{Capture, Commit, Instance, Lsn, Mark, RangeBound, Survey, TableName},
+    error::{Error, Kind, Result},
+    model::{Capture, Commit, Instance, Lsn, Mark, RangeBound, Storage, Survey, TableName},
     spool::Sink,
     tds::{Decoder, Parameter, Pool, Results},
 };
@@ -116,7 +116,21 @@ impl Source for SqlServerSource {
 
     async fn changes(&self, reading: &Reading, after: Lsn, to: Lsn, sink: Sink<'_>) -> Result<Substituted> {
         let decoder = Decoder::for_changes(&reading.layout);
-        self.stream(&changes::select(reading), &[after.next().into(), to.into()], decoder, sink).await
+        let bounds = [after.next().into(), to.into()];
+        if reading.layout.storage != Storage::Events {
+            return self.stream(&changes::select(reading), &bounds, decoder, sink).await;
+        }
+        self.stream(&changes::select_in_order(reading), &bounds, decoder, sink).await.map_err(|error| {
+            match error.kind {
+                Kind::Refused if error.message.contains("__$command_id") => error
+                    .remedy("events need that column for their order: install SQL Server 2012 or later with KB3030352"),
+                Kind::Refused => error.remedy(format!(
+                    "GRANT SELECT ON {} to the login's user",
+                    changes::change_table(&reading.instance)
+                )),
+                _ => error,
+            }
+        })
     }
 
     async fn range(&self, reading: &Reading, start: Option<RangeBound>, rows: u64) -> Result<Option<Range>> {

@@ -19,7 +19,12 @@ use tiberius::{
 use super::{Connection, DAYS_FROM_1900, DAYS_FROM_YEAR_1, errors::classify};
 use crate::{
     error::{Error, Result},
-    model::{Field, Layout, Part, SqlType, change::VERDICT, render::TICKS_PER_DAY, utf16},
+    model::{
+        Field, Layout, Part, SqlType,
+        change::VERDICT,
+        ticks::{self, TICKS_PER_DAY},
+        utf16,
+    },
     spool::Batches,
 };
 
@@ -149,8 +154,7 @@ fn encoders<'a>(
 ) -> Result<Vec<Encoder<'a>>> {
     let mut encoders = Vec::new();
     for staged in columns {
-        let part =
-            |part| fields.iter().position(|f| f.column == staged.column && f.part == part).map(|i| batch.column(i));
+        let part = |part: Part| part.array(batch, fields, staged.column);
         let array = batch.column(staged.field);
         if let Some(base) = part(Part::BaseType).filter(|_| staged.field == staged.column) {
             require_variants_fit(array, base).map_err(|error| error.during(&layout.columns[staged.column].name))?;
@@ -233,7 +237,7 @@ fn moment_encoder(
     let micros = numbers::<i64>(array);
     Box::new(move |row| {
         let companion = |values: &Option<ScalarBuffer<i16>>| values.as_ref().map_or(0, |values| values[row]);
-        let ticks = micros(row).map(|micros| micros * 10 + i64::from(companion(&nanoseconds) / 100));
+        let ticks = micros(row).map(|micros| ticks::joined(micros, Some(companion(&nanoseconds))));
         let parts = ticks.map(|ticks| (ticks.div_euclid(TICKS_PER_DAY), ticks.rem_euclid(TICKS_PER_DAY) as u64));
         let full = parts.map(|(days, time)| DateTime2::new(date(days), Time::new(time, 7)));
         match staged {

@@ -6,7 +6,7 @@ use tiberius::{
 };
 
 use super::{DAYS_FROM_1900, DAYS_FROM_YEAR_1};
-use crate::model::render::{TICKS_PER_DAY, TICKS_PER_SECOND};
+use crate::model::ticks::{TICKS_PER_DAY, TICKS_PER_SECOND};
 
 #[derive(Clone, Copy)]
 pub enum Cell<'a> {

@@ -53,7 +53,6 @@ impl fmt::Display for Role {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Parameter {
     Integer(i64),
-    Text(String),
     Bytes(Vec<u8>),
 }
 
@@ -67,7 +66,6 @@ impl ToSql for Parameter {
     fn to_sql(&self) -> ColumnData<'_> {
         match self {
             Self::Integer(number) => ColumnData::I64(Some(*number)),
-            Self::Text(text) => ColumnData::String(Some(Cow::Borrowed(text))),
             Self::Bytes(bytes) => ColumnData::Binary(Some(Cow::Borrowed(bytes))),
         }
     }

@@ -19,7 +19,7 @@ use crate::{
     error::{Error, Result},
     model::{
         Layout, Part, SqlType, Storage, change,
-        render::TICKS_PER_DAY,
+        ticks::TICKS_PER_DAY,
         utf16::{self, Nul},
     },
 };

@@ -22,7 +22,7 @@ use mssql_tds::{
         decoder::DecimalParts,
         row_writer::RowWriter,
         sql_json::SqlJson,
-        sql_string::{EncodingType, SqlString},
+        sql_string::EncodingType,
         sql_vector::SqlVector,
         sqltypes::SqlType,
     },
@@ -121,7 +121,6 @@ async fn read(
     let parameters = (1..).zip(parameters).map(|(place, parameter)| {
         let value = match parameter {
             Parameter::Integer(number) => SqlType::BigInt(Some(*number)),
-            Parameter::Text(text) => SqlType::NVarchar(Some(SqlString::from_utf8_string(text.clone())), 4000),
             Parameter::Bytes(bytes) => SqlType::VarBinary(Some(bytes.clone()), 8000),
         };
         RpcParameter::new(Some(format!("@P{place}")), StatusFlags::NONE, value)

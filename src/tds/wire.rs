@@ -67,7 +67,7 @@ pub fn base_type(variant: &str) -> String {
     format!("CONVERT(nvarchar(128), SQL_VARIANT_PROPERTY({variant}, 'BaseType'))")
 }
 
-pub const TEXT_TYPES: &str = "(N'char', N'varchar', N'nchar', N'nvarchar')";
+const TEXT_TYPES: &str = "(N'char', N'varchar', N'nchar', N'nvarchar')";
 
 /// Three columns: the base type, the value unless it is text, and the text.
 fn variant(value: &str) -> String {

@@ -5,12 +5,12 @@ use support::{Kind, Server, World, in_every_target, workload::Workload};
 use crate::{FIRST_ROWS, ORDERS, OTHER};
 
 in_every_target!(
-    loads_and_then_follows,
+    loads_and_then_follows: clickhouse kafka,
     an_idle_run_advances_and_changes_nothing,
-    awkward_names_stay_names,
-    a_random_workload_arrives_after_every_pass,
+    awkward_names_stay_names: clickhouse,
+    a_random_workload_arrives_after_every_pass: clickhouse kafka,
     works_on_2008_r2,
-    a_dry_run_changes_nothing,
+    a_dry_run_changes_nothing: clickhouse kafka,
 );
 
 fn loads_and_then_follows(kind: Kind) {

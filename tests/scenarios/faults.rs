@@ -6,10 +6,10 @@ use support::{Kind, Proxy, Running, Then, World, in_every_target, numbers, wait_
 
 use crate::{FIRST_ROWS, ORDERS, OTHER};
 
-in_every_target!(a_second_run_finds_the_lock_taken);
+in_every_target!(a_second_run_finds_the_lock_taken: clickhouse);
 
 /// Only the statement that reads changes has this.
-const READ: &str = "[__$seqval]";
+pub const READ: &str = "[__$seqval]";
 const COUNT: &str = "SELECT COUNT(*) FROM dbo.Orders";
 
 /// A synced world in which ten thousand more orders are waiting.
@@ -22,7 +22,7 @@ fn with_a_backlog(kind: Kind) -> World {
 }
 
 /// Starts a sync and holds it before `request`, until the sender is used or dropped.
-fn paused_sync(world: &World, proxy: &Proxy, request: &str) -> (Running, mpsc::Sender<()>) {
+pub fn paused_sync(world: &World, proxy: &Proxy, request: &str) -> (Running, mpsc::Sender<()>) {
     let (resume, paused) = mpsc::channel();
     proxy.before(request, 0, move || paused.recv().map_or(Then::Cut, |()| Then::Continue));
     let running = world.start(&["sync"]);

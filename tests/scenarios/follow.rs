@@ -6,7 +6,7 @@ use support::{Kind, Then, World, in_every_target, wait_until};
 
 use crate::ORDERS;
 
-in_every_target!(follows_through_faults_and_takes_turns);
+in_every_target!(follows_through_faults_and_takes_turns: clickhouse);
 
 fn follows_through_faults_and_takes_turns(kind: Kind) {
     let world = World::with_two_tables(kind);

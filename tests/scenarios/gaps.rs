@@ -4,7 +4,7 @@ use support::{Kind, Then, World, in_every_target, numbers};
 
 use crate::{FIRST_ROWS, ORDERS, OTHER};
 
-in_every_target!(a_gap_is_told_of_and_mended, a_restore_is_noticed_after_its_lsns_have_overtaken);
+in_every_target!(a_gap_is_told_of_and_mended: clickhouse kafka, a_restore_is_noticed_after_its_lsns_have_overtaken: clickhouse);
 
 /// The delete falls into the gap.
 fn lose_a_delete(world: &World) {
@@ -92,7 +92,9 @@ fn a_restore_is_noticed_after_its_lsns_have_overtaken(kind: Kind) {
     let reload = world.run(&["reload", "dbo.Orders", "--json"]).exits(0).json();
     assert_eq!(world.rows(ORDERS), ["1|after 49", "2|b", "3|c"]);
     let saved = reload["alerts"][0]["message"].as_str().unwrap().rsplit(' ').next().unwrap();
-    assert_eq!(world.rows(&format!("SELECT id, v FROM {saved}")), ["1|a", "3|also", "4|only here"]);
+    // ClickHouse saves the unchanged rows too.
+    let differing = if kind == Kind::ClickHouse { "WHERE id <> 2" } else { "" };
+    assert_eq!(world.rows(&format!("SELECT id, v FROM {saved} {differing}")), ["1|a", "3|also", "4|only here"]);
     assert!(world.sync().alerts().is_empty());
 }
 

@@ -3,10 +3,10 @@
 use support::{Kind, Server, World, in_every_target, workload::Workload};
 
 in_every_target!(
-    keys_that_move_within_a_transaction,
-    a_case_sensitive_source_keeps_its_keys_apart,
-    a_key_other_than_the_primary_one,
-    large_values_survive_updates_and_deletes,
+    keys_that_move_within_a_transaction: clickhouse kafka,
+    a_case_sensitive_source_keeps_its_keys_apart: clickhouse kafka,
+    a_key_other_than_the_primary_one: clickhouse,
+    large_values_survive_updates_and_deletes: clickhouse kafka,
 );
 
 fn keys_that_move_within_a_transaction(kind: Kind) {

@@ -6,7 +6,7 @@ use support::{Kind, Then, World, in_every_target, numbers, wait_until, workload:
 
 use crate::{FIRST_ROWS, ORDERS};
 
-in_every_target!(ranges_cover_every_kind_of_key, loads_under_writes, a_killed_load_resumes);
+in_every_target!(ranges_cover_every_kind_of_key: clickhouse, loads_under_writes: clickhouse kafka, a_killed_load_resumes: clickhouse kafka);
 
 /// Only the statements that copy rows have this.
 const COPY: &str = "CONVERT(int, t.[id])";
@@ -73,7 +73,8 @@ fn a_killed_load_resumes(kind: Kind) {
     let running = world.start(&["sync"]);
     wait_until("the load stalls", || proxy.acted() == 1);
     running.kill();
-    assert!(world.warehouse.try_rows(ORDERS).is_err(), "half a table is never shown");
+    // Kafka gets a load range by range, and shows it so.
+    assert_eq!(world.warehouse.try_rows(ORDERS).is_ok(), kind == Kind::Kafka, "half a table is never shown");
 
     world.sql("DELETE dbo.Orders WHERE id IN (1, 1000); UPDATE dbo.Orders SET id = 2000 WHERE id = 2");
     let loaded = world.sync().table("dbo.Orders")["loaded"].as_u64().unwrap();

@@ -3,10 +3,13 @@
 mod adopt;
 mod alerts;
 mod basics;
+mod clickhouse;
 mod connections;
+mod docs;
 mod faults;
 mod follow;
 mod gaps;
+mod kafka;
 mod keys;
 mod loads;
 mod modes;
@@ -19,10 +22,13 @@ mod refusals;
 mod rules;
 mod schema_changes;
 mod setup;
+mod shards;
 mod status;
+mod stored;
 mod type_cases;
 mod types;
 mod users_warehouse;
+mod week;
 
 pub const ORDERS: &str = "SELECT id, v FROM dbo.Orders";
 pub const OTHER: &str = "SELECT id, v FROM dbo.Other";

@@ -13,9 +13,9 @@ use support::{
 };
 
 in_every_target!(
-    every_kind_keeps_a_mirror,
+    every_kind_keeps_a_mirror: clickhouse,
     rows_that_are_read_again_leave_no_trace_in_the_past,
-    a_view_and_a_table_without_a_key_are_replaced_whole,
+    a_view_and_a_table_without_a_key_are_replaced_whole: clickhouse,
     a_key_that_changes_its_spelling_holds_nothing,
 );
 
@@ -75,8 +75,11 @@ fn every_kind_keeps_a_mirror(kind: Kind) {
         assert_eq!(table.rows(&world), [two(via), "3|30", "4|40"], "{via}");
     }
     world.run(&["status"]).exits(0).says("reconcile last removed them");
+    // ClickHouse writes an overlap again, where the others see that it changes nothing.
     let again = world.sync();
-    for (via, table) in &tables {
+    for (via, table) in
+        tables.iter().filter(|(via, _)| kind != Kind::ClickHouse || !["timestamp", "window"].contains(via))
+    {
         assert_eq!(again.table(&format!("dbo.{}", table.table))["upserted"], 0, "{via}");
     }
 }

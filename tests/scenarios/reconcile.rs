@@ -7,7 +7,7 @@ use crate::{FIRST_ROWS, ORDERS};
 
 in_every_target!(
     names_and_mends_the_smallest_differences,
-    changes_on_their_way_are_no_drift,
+    changes_on_their_way_are_no_drift: clickhouse,
     a_repair_never_undoes_a_sync
 );
 
@@ -76,7 +76,7 @@ fn changes_on_their_way_are_no_drift(kind: Kind) {
     let pending = world.run(&["reconcile", "--json", "--table", "orders"]).exits(0).table("dbo.Orders");
     assert_eq!((&pending["result"], &pending["in_flight"]), (&"equal".into(), &2.into()));
 
-    world.warehouse.execute("UPDATE dbo.Orders SET v = 'wrong' WHERE id = 2");
+    world.warehouse.update("dbo.Orders", "v = 'wrong'", "id = 2");
     world.run(&["reconcile", "--repair"]).exits(0).says("1 different");
     assert_eq!(world.rows(ORDERS), FIRST_ROWS, "only the drift was mended");
 }

@@ -6,7 +6,7 @@ use support::{Kind, World, in_every_target};
 
 use crate::{FIRST_ROWS, ORDERS, OTHER};
 
-in_every_target!(a_table_that_is_not_ours_is_left_alone, a_key_that_is_not_unique_holds_its_table);
+in_every_target!(a_table_that_is_not_ours_is_left_alone, a_key_that_is_not_unique_holds_its_table: clickhouse);
 
 #[test]
 fn a_wrong_config_names_the_line_and_the_remedy() {

@@ -7,15 +7,16 @@ use support::{Kind, World, in_every_target, workload::Workload};
 use crate::{FIRST_ROWS, ORDERS};
 
 in_every_target!(
-    a_filter_holds_under_a_random_workload,
-    columns_are_chosen_renamed_and_derived,
-    a_changed_rule_brings_the_table_in_line,
+    a_filter_holds_under_a_random_workload: clickhouse kafka,
+    columns_are_chosen_renamed_and_derived: clickhouse,
+    a_changed_rule_brings_the_table_in_line: clickhouse,
     a_renamed_key_keeps_the_rows_and_what_users_added,
-    two_sources_share_a_warehouse,
+    two_sources_share_a_warehouse: clickhouse,
 );
 
 fn a_filter_holds_under_a_random_workload(kind: Kind) {
-    for (mode, live) in [("mirror", "1 = 1"), ("audit", "_wl_op <> 'D'"), ("history", "_wl_valid_to IS NULL")] {
+    let modes = [("mirror", "1 = 1"), ("audit", "_wl_op <> 'D'"), ("history", "_wl_valid_to IS NULL")];
+    for &(mode, live) in &modes[..if matches!(kind, Kind::ClickHouse | Kind::Kafka) { 1 } else { 3 }] {
         let world = World::new(kind);
         let mut workload = Workload::create(&world, 80 + kind as u64);
         world.configure(&format!("[[table]]\nname = 'Items'\nmode = '{mode}'\nwhere = 'qty % 3 = 0 OR [ID] < 4'"));
@@ -33,7 +34,7 @@ fn a_filter_holds_under_a_random_workload(kind: Kind) {
                 passing.collect::<Vec<_>>()
             );
         }
-        world.run(&["reconcile"]).exits(0);
+        world.run(&["reconcile"]).exits(if kind == Kind::Kafka { 2 } else { 0 });
     }
 }
 
@@ -63,7 +64,7 @@ fn columns_are_chosen_renamed_and_derived(kind: Kind) {
         ["2|2|20"]
     );
     assert_eq!(world.rows("SELECT * FROM dbo.U"), ["1|7", "2|7"]);
-    world.warehouse.execute("UPDATE sales.Lines SET total = 0");
+    world.warehouse.update("sales.Lines", "total = 0", "1 = 1");
     world.run(&["reconcile", "--repair", "-vv"]).exits(0).says("line_id = \"1\": total").never_says(".[card_number]");
 }
 
@@ -144,7 +145,8 @@ fn two_sources_share_a_warehouse(kind: Kind) {
     world.sql("DELETE dbo.Orders WHERE id = 1");
     assert!(world.sync().alerts().is_empty());
     assert_eq!([world.rows(ORDERS), world.rows("SELECT id, v FROM second.Orders")], [&["2|b", "3|c"][..], &["1|a"]]);
-    assert_eq!(world.rows("SELECT COUNT(*), COUNT(DISTINCT source) FROM wakeline.tables"), ["4|2"]);
+    let latest = if kind == Kind::ClickHouse { "FINAL" } else { "" };
+    assert_eq!(world.rows(&format!("SELECT COUNT(*), COUNT(DISTINCT source) FROM wakeline.tables {latest}")), ["4|2"]);
 }
 
 fn a_renamed_key_keeps_the_rows_and_what_users_added(kind: Kind) {

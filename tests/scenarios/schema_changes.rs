@@ -5,11 +5,11 @@ use support::{Kind, Then, World, in_every_target};
 use crate::{FIRST_ROWS, ORDERS, OTHER};
 
 in_every_target!(
-    an_added_column_arrives_with_the_second_instance,
-    a_dropped_column_stays_and_can_come_back,
-    widened_and_narrowed_columns,
-    an_unsafe_change_holds_its_table_until_a_reload,
-    a_table_made_again_with_another_key,
+    an_added_column_arrives_with_the_second_instance: clickhouse kafka,
+    a_dropped_column_stays_and_can_come_back: clickhouse,
+    widened_and_narrowed_columns: clickhouse,
+    an_unsafe_change_holds_its_table_until_a_reload: clickhouse,
+    a_table_made_again_with_another_key: clickhouse,
 );
 
 fn synced(kind: Kind) -> World {
@@ -65,7 +65,9 @@ fn a_dropped_column_stays_and_can_come_back(kind: Kind) {
     world.track("dbo.Orders", ", @capture_instance = N'second'");
     world.sync();
     assert_eq!(world.rows(ORDERS), ["1|10", "2|20", "3|30", "4|40"]);
-    assert!(world.rows("SELECT * FROM dbo.Orders WHERE id = 1")[0].contains("|a|"), "the old values are kept");
+    // In ClickHouse a write replaces the whole row.
+    let has_old_values = world.rows("SELECT * FROM dbo.Orders WHERE id = 1")[0].contains("|a|");
+    assert_eq!(has_old_values, kind != Kind::ClickHouse);
 }
 
 fn widened_and_narrowed_columns(kind: Kind) {
@@ -118,7 +120,8 @@ fn an_unsafe_change_holds_its_table_until_a_reload(kind: Kind) {
     assert!(world.rows(OTHER).is_empty());
     assert_eq!(world.rows("SELECT * FROM dbo.T"), ["1|5"]);
     world.run(&["reload", "dbo.T"]).exits(0);
-    assert_eq!(world.rows("SELECT * FROM dbo.T"), ["1|5|5", "2|NULL|five"]);
+    let rows = if kind == Kind::ClickHouse { ["1|5", "2|five"] } else { ["1|5|5", "2|NULL|five"] };
+    assert_eq!(world.rows("SELECT * FROM dbo.T"), rows);
 }
 
 fn a_table_made_again_with_another_key(kind: Kind) {

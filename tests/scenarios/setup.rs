@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::Value;
 use support::{Kind, Run, World, in_every_target};
 
-in_every_target!(check_passes_where_all_is_well_and_changes_nothing);
+in_every_target!(check_passes_where_all_is_well_and_changes_nothing: clickhouse kafka);
 
 /// A database as a DBA has it before Wakeline: no CDC, and a login with no rights.
 fn untouched() -> (World, String) {
@@ -105,7 +105,8 @@ fn check_passes_where_all_is_well_and_changes_nothing(kind: Kind) {
     let world = World::with_two_tables(kind);
     world.table("dbo.Codes", "code varchar(9) PRIMARY KEY");
     world.source.wait_for_capture();
-    let run = world.run(&["check", "--json"]).exits(0).says("text keys").says("dbo.Codes");
+    let run = world.run(&["check", "--json"]).exits(0).says("dbo.Codes");
+    let run = if kind == Kind::Kafka { run } else { run.says("text keys") };
     assert!(with_status(&run.json(), "unknown").is_empty());
     assert!(world.warehouse.try_rows("SELECT * FROM wakeline.tables").is_err());
 }

@@ -8,8 +8,8 @@ in_every_target!(
     every_type_as_a_value,
     every_type_as_a_key,
     columns_that_the_server_fills,
-    values_too_large_for_bulk_load,
-    half_a_surrogate_pair_blocks_nothing,
+    values_too_large_for_bulk_load: clickhouse,
+    half_a_surrogate_pair_blocks_nothing: clickhouse,
 );
 
 fn world_with_types(kind: Kind) -> World {
@@ -144,9 +144,9 @@ fn columns_that_the_server_fills(kind: Kind) {
     assert_eq!(world.rows("SELECT id, rare FROM dbo.T"), ["10|7", "15|NULL", "20|7", "5|NULL"]);
     let as_hex = "SELECT id, CONVERT(varchar(16), CONVERT(binary(8), version), 2) FROM dbo.T";
     let in_warehouse = match kind {
-        Kind::DuckDb => "SELECT id, hex(version) FROM dbo.T",
+        Kind::DuckDb | Kind::ClickHouse => "SELECT id, hex(version) FROM dbo.T",
         Kind::Postgres => "SELECT id, upper(encode(version, 'hex')) FROM dbo.T",
-        Kind::SqlServer | Kind::SqlServerWithoutMerge => as_hex,
+        _ => as_hex,
     };
     assert_eq!(world.rows(in_warehouse), world.sql(as_hex));
     assert_eq!(

@@ -51,7 +51,7 @@ async fn pass(run: &Arc<Run>, policy: &Policy) -> Result<()> {
     let mut target = ModelTarget::new(run.clone());
     let result =
         Pass::new(Arc::new(ModelSource(run.clone())), &mut target, policy, &**run).reloading(reloads).run().await;
-    target.disconnect();
+    target.disconnect().await;
     run.world().note(format_args!("run {} ends: {result:?}", run.id));
     if let Err(error) = &result {
         let is_expected = error.kind != Kind::Failed || error.message.starts_with("no table that the config selects");

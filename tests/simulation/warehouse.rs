@@ -49,7 +49,8 @@ impl Warehouse {
             }
             Action::Adopt { .. } => unreachable!("a pass adopts no table"),
             Action::StartLoad => drop(self.side.insert(name.clone(), SideTables::default())),
-            Action::Copy(rows) => {
+            Action::Send(_) => unreachable!("the model takes verdicts"),
+            Action::Copy { rows, .. } => {
                 let copy = &mut self.side.get_mut(name).unwrap().copy;
                 for (key, values) in batches::rows(layout, rows) {
                     assert!(copy.insert(key, values).is_none(), "a finished range was copied again");
@@ -119,14 +120,14 @@ impl ModelTarget {
 
 #[async_trait]
 impl Target for ModelTarget {
-    async fn lock(&mut self, _patience: Duration) -> Result<()> {
+    async fn lock(&mut self, _locks: &[wakeline::config::Lock], _patience: Duration) -> Result<()> {
         self.run.step().await?;
         let holder = *self.run.world().warehouse.lock.get_or_insert(self.run.id);
         if holder == self.run.id { Ok(()) } else { Err(Error::new(Kind::Locked, "another run holds the lock")) }
     }
 
     async fn unlock(&mut self) -> Result<()> {
-        self.disconnect();
+        self.disconnect().await;
         Ok(())
     }
 
@@ -178,7 +179,7 @@ impl Target for ModelTarget {
         self.run.step().await
     }
 
-    fn disconnect(&mut self) {
+    async fn disconnect(&mut self) {
         self.staged.clear();
         self.run.world().warehouse.lock.take_if(|holder| *holder == self.run.id);
     }

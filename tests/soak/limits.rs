@@ -58,6 +58,21 @@ fn a_value_of_100_mb(kind: Kind) {
 }
 
 #[test]
+fn a_million_rows_with_one_timestamp_page_correctly() {
+    let _alone = ONE_AT_A_TIME.lock();
+    let world = World::for_polling(Kind::DuckDb, false);
+    world.polled_table("T", "timestamp", "");
+    world.set("range_rows = 30000");
+    world.sync();
+    world.sql(&format!(
+        "DECLARE @at datetime2 = SYSDATETIME(); INSERT dbo.T SELECT i, i % 7, @at FROM {}",
+        numbers(1_000_000)
+    ));
+    assert_eq!(world.sync().table("dbo.T")["upserted"], 1_000_000);
+    assert_eq!(world.rows("SELECT COUNT(*), COUNT(DISTINCT id), SUM(v) FROM dbo.T"), ["1000000|1000000|2999998"]);
+}
+
+#[test]
 fn a_value_past_the_limit_holds_its_table() {
     let _alone = ONE_AT_A_TIME.lock();
     let world = World::with_two_tables(Kind::DuckDb);

@@ -8,7 +8,7 @@ use chrono::{NaiveDateTime, TimeDelta};
 use crate::{
     model::{
         Column, Cursor, Place, SqlType, Via, Watch, Zone,
-        render::{self, TICKS_PER_DAY, TICKS_PER_SECOND},
+        ticks::{self, TICKS_PER_DAY, TICKS_PER_SECOND},
     },
     source::{Polling, Span},
 };
@@ -226,6 +226,6 @@ impl Look<'_> {
         };
         let is_utc = self.polling.method.zone == Zone::Utc || matches!(column.declared, SqlType::DateTimeOffset(_));
         let offset = TimeDelta::minutes(if is_utc { self.watch.now.offset_minutes.into() } else { 0 });
-        render::ticks(local - offset) - 2 * unit
+        ticks::of(local - offset) - 2 * unit
     }
 }

@@ -77,7 +77,7 @@ pub async fn read_spans(reader: &mut dyn Reader, reading: &Reading, spans: &[Spa
 pub fn replacement(reading: &Reading, rows: Spool, at: i64) -> Vec<Action> {
     let (over, is_key_unique) = (Some(reading.layout.clone()), reading.is_key_unique());
     let publish = Action::Publish { over, rescue: None, is_key_unique, at, gap_from: None, filling: Vec::new() };
-    vec![Action::StartLoad, Action::Copy(Box::new(rows)), publish]
+    vec![Action::StartLoad, Action::Copy { rows: Box::new(rows), is_key_unique }, publish]
 }
 
 async fn read_pages(reader: &mut dyn Reader, part: &Part, now: Now, memory: usize) -> Result<Polled> {
@@ -85,7 +85,7 @@ async fn read_pages(reader: &mut dyn Reader, part: &Part, now: Now, memory: usiz
     let (rows, substituted) = read_spans(reader, reading, pages).await?;
     let mut clock = replica.clock;
     let timeline = clock.count_from(now, if reading.via() == Via::FramedLog { rows.rows() } else { 1 });
-    Ok(Polled { folded: Folded::new(reading, replica, (rows, substituted), Some(&timeline), memory, started)?, clock })
+    Ok(Polled { folded: Folded::new(reading, replica, (rows, substituted), Some(timeline), memory, started)?, clock })
 }
 
 /// One table's part in one frame.
@@ -131,7 +131,11 @@ impl Pass<'_> {
         let is_due = |(reading, replica, poll): &&(&Reading, &Replica, &Poll)| {
             let every = poll.every.or(self.is_following.then_some(FOLLOWED_EVERY)).unwrap_or_default();
             let is_fresh = self.refreshed.contains(&reading.table) || is_younger(poll, every);
-            poll.method.via != Via::Full || poll.cursor.is_none() || (replica.load.is_none() && !is_fresh)
+            match poll.method.via {
+                _ if poll.cursor.is_none() => true,
+                Via::Full => replica.load.is_none() && !is_fresh,
+                _ => !replica.defers_changes(),
+            }
         };
         polled.iter().filter(is_due).map(|(reading, ..)| (*reading).clone()).collect()
     }
@@ -249,7 +253,7 @@ impl Pass<'_> {
             applied.extend(read.map(|(read, _)| (name.clone(), read)));
             self.refreshed.insert(name.clone());
         }
-        self.commit_reads(writes, applied).await?;
+        self.commit_reads(writes, applied, false).await?;
         self.target.rest().await.map(|()| true)
     }
 

@@ -50,6 +50,13 @@ impl<'a> Shaper<'a> {
         // CDC records a change of key as a delete and an insert, if the key is its own and changes in its eyes.
         let is_cdc_key =
             index.is_some_and(|index| index.primary && instance.index.as_ref().is_none_or(|it| *it == index.name));
+        let makes_events = self.storage == Storage::Events && !self.rule.via.is_polled();
+        if makes_events && index.is_none() {
+            return Err(Error::refused(
+                "without a unique index on its key, CDC's order does not tell which row had a key last",
+            )
+            .remedy("add the index, or remove `key`"));
+        }
         let can_move = !is_cdc_key
             || layout.filter.is_some()
             || layout.key_columns().any(|column| column.declared.compares_loosely());

@@ -1,11 +1,12 @@
 //! A DuckDB file as the warehouse.
 //!
 //! The file admits one writer or any number of readers, so it is attached only while there is work to do in it.
-//! Runs keep each other out by a lock on a second file.
+//! Runs keep each other out by locks on further files.
 
 mod dialect;
 
 use std::{
+    collections::HashMap,
     fs::{File, TryLockError},
     path::PathBuf,
     sync::Arc,
@@ -24,7 +25,7 @@ use tokio::{
 
 use self::dialect::DuckSql;
 use super::Advice;
-use super::sql::{Database, Dialect, Place, advice};
+use super::sql::{Database, Dialect, NamedLock, Place, advice};
 use crate::{
     error::{Error, Kind, Result},
     model::Layout,
@@ -44,7 +45,8 @@ const VECTOR_ROWS: usize = 2048;
 pub struct DuckDb {
     path: PathBuf,
     memory: usize,
-    lock: Option<File>,
+    /// By name.
+    locks: HashMap<String, File>,
     engine: Option<Engine>,
 }
 
@@ -57,7 +59,7 @@ struct Engine {
 
 impl DuckDb {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, memory: BASE_MEMORY, lock: None, engine: None }
+        Self { path, memory: BASE_MEMORY, locks: HashMap::new(), engine: None }
     }
 
     fn start(&self) -> Result<Engine> {
@@ -152,29 +154,31 @@ impl Database for DuckDb {
         Ok(Some(Arc::new(DuckSql)))
     }
 
-    async fn lock(&mut self, name: &str, patience: Duration) -> Result<bool> {
-        let mut path = self.path.clone().into_os_string();
-        path.push(format!(".{name}.lock"));
+    async fn lock(&mut self, locks: &[NamedLock], patience: Duration) -> Result<bool> {
         let failed = |error| {
             Error::failed(format!("target: cannot lock {}: {error}", self.path.display()))
                 .remedy("check that its folder exists and can be written")
         };
-        let file = File::options().create(true).append(true).read(true).open(path).map_err(failed)?;
         let deadline = Instant::now() + patience;
-        loop {
-            match file.try_lock() {
-                Ok(()) => break,
-                Err(TryLockError::WouldBlock) if Instant::now() < deadline => sleep(POLL).await,
-                Err(TryLockError::WouldBlock) => return Ok(false),
-                Err(TryLockError::Error(error)) => return Err(failed(error)),
+        for NamedLock { name, is_shared } in locks {
+            let mut path = self.path.clone().into_os_string();
+            path.push(format!(".{name}.lock"));
+            let file = File::options().create(true).append(true).read(true).open(path).map_err(failed)?;
+            loop {
+                match if *is_shared { file.try_lock_shared() } else { file.try_lock() } {
+                    Ok(()) => break,
+                    Err(TryLockError::WouldBlock) if Instant::now() < deadline => sleep(POLL).await,
+                    Err(TryLockError::WouldBlock) => return Ok(false),
+                    Err(TryLockError::Error(error)) => return Err(failed(error)),
+                }
             }
+            self.locks.insert(name.clone(), file);
         }
-        self.lock = Some(file);
         Ok(true)
     }
 
-    async fn unlock(&mut self, _name: &str) -> Result<()> {
-        self.lock = None;
+    async fn unlock(&mut self, locks: &[NamedLock]) -> Result<()> {
+        locks.iter().for_each(|lock| drop(self.locks.remove(&lock.name)));
         Ok(())
     }
 
@@ -291,7 +295,7 @@ impl Database for DuckDb {
 
     fn disconnect(&mut self) {
         self.engine = None;
-        self.lock = None;
+        self.locks.clear();
     }
 }
 

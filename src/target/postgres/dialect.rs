@@ -141,11 +141,15 @@ impl Dialect for PgSql {
         })
     }
 
-    /// `IF NOT EXISTS` would need the right to create schemas even where this one exists.
+    /// `IF NOT EXISTS` would need the right to create schemas even where this one exists. Another runner may be
+    /// making it too.
     fn create_schema(&self, schema: &str) -> String {
         let schema = double_quoted(&names::schema(schema));
         let name = self.literal(&schema);
-        self.block(&format!("BEGIN IF to_regnamespace({name}) IS NULL THEN CREATE SCHEMA {schema}; END IF; END"))
+        self.block(&format!(
+            "BEGIN IF to_regnamespace({name}) IS NULL THEN CREATE SCHEMA {schema}; END IF; \
+             EXCEPTION WHEN unique_violation OR duplicate_schema THEN NULL; END"
+        ))
     }
 
     fn create_table(&self, layout: &Layout) -> String {

@@ -20,7 +20,7 @@ use self::{
     session::Session,
 };
 use super::Advice;
-use super::sql::{Database, Dialect, Place, advice, list};
+use super::sql::{Database, Dialect, NamedLock, Place, advice, list};
 use crate::{
     config::{Apply, PostgresSettings},
     error::{Error, Result},
@@ -52,9 +52,12 @@ impl Postgres {
     }
 }
 
-/// A lock's name is sixteen hex digits.
-fn lock_key(name: &str) -> String {
-    format!("x'{name}'::bigint")
+/// Calls `pg_advisory_lock` or `pg_advisory_unlock` for each.
+fn for_locks(verb: &str, locks: &[NamedLock]) -> String {
+    let call = |NamedLock { name, is_shared }: &NamedLock| {
+        format!("SELECT pg_advisory_{verb}{}(x'{name}'::bigint);", if *is_shared { "_shared" } else { "" })
+    };
+    locks.iter().map(call).collect()
 }
 
 #[async_trait]
@@ -66,13 +69,13 @@ impl Database for Postgres {
         Ok(Some(Arc::new(self.session()?.1)))
     }
 
-    async fn lock(&mut self, name: &str, patience: Duration) -> Result<bool> {
+    async fn lock(&mut self, locks: &[NamedLock], patience: Duration) -> Result<bool> {
         self.connect(true).await?;
-        self.session()?.0.lock(&lock_key(name), patience).await
+        self.session()?.0.lock(&for_locks("lock", locks), patience).await
     }
 
-    async fn unlock(&mut self, name: &str) -> Result<()> {
-        self.execute(&format!("SELECT pg_advisory_unlock({});", lock_key(name))).await.map(drop)
+    async fn unlock(&mut self, locks: &[NamedLock]) -> Result<()> {
+        self.execute(&for_locks("unlock", locks)).await.map(drop)
     }
 
     async fn execute(&mut self, sql: &str) -> Result<u64> {

@@ -1,6 +1,6 @@
 //! What PostgreSQL calls the source's schemas, tables and columns. Mapping a name twice changes nothing more.
 
-use crate::{model::TableName, target::sql::digest};
+use crate::model::{TableName, digest};
 
 /// In bytes. PostgreSQL would cut a longer name without an error, and so merge two.
 const LONGEST: usize = 63;

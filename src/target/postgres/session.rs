@@ -112,9 +112,9 @@ impl Session {
         rows.map(|json| serde_json::from_str(json).map_err(unexpected)).collect()
     }
 
-    /// Takes an advisory lock until the session ends, and returns whether it was granted.
-    pub async fn lock(&self, key: &str, patience: Duration) -> Result<bool> {
-        let sql = format!("SET LOCAL lock_timeout = {}; SELECT pg_advisory_lock({key});", patience.as_millis().max(1));
+    /// Runs statements that take locks, and returns whether all were granted.
+    pub async fn lock(&self, calls: &str, patience: Duration) -> Result<bool> {
+        let sql = format!("SET LOCAL lock_timeout = {}; {calls}", patience.as_millis().max(1));
         let attempt = async {
             match self.client.batch_execute(&sql).await {
                 Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => Ok(false),

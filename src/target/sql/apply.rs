@@ -3,12 +3,13 @@
 use super::{
     Place,
     dialect::{Dialect, Upsert, create_staging, list},
-    digest, modes,
+    modes,
 };
 use crate::{
     model::{
         Layout, TableName,
         change::{VERDICT, Verdict},
+        digest,
     },
     target::Staged,
 };

@@ -6,6 +6,7 @@ use arrow::datatypes::DataType;
 
 use super::{Existing, Place, is_live};
 use crate::model::{Field, Layout, SqlType, TableName, change::VERDICT};
+use crate::target::MARK;
 
 /// A column of a table in the warehouse.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,7 +71,7 @@ pub trait Dialect: Send + Sync {
 
     /// Marks a table as ours, in a way that survives a backup. Any comment counts, since users write their own.
     fn mark(&self, table: &TableName) -> String {
-        format!("COMMENT ON TABLE {} IS 'Kept by Wakeline';", self.table(table))
+        format!("COMMENT ON TABLE {} IS '{MARK}';", self.table(table))
     }
 
     /// Whether a stored row `t` has the key of a staged row `s`, byte for byte.

@@ -17,13 +17,15 @@ pub use fit::Existing;
 pub use modes::is_live;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use self::apply::Statements;
-use super::{Action, Advice, Fit, Inventory, Naming, STATE_SCHEMA, Staged, Target, Verdicts, Write};
+use super::{
+    Action, Advice, Fit, Inventory, Naming, STATE_SCHEMA, Staged, Target, Verdicts, Write, duplicate_keys, record,
+};
 use crate::{
+    config::Lock,
     error::{Error, Kind, Result},
-    model::{Check, Layout, Mode, TableName},
+    model::{Check, Layout, Mode, TableName, digest},
     spool::{Batches, Sink},
 };
 
@@ -35,16 +37,22 @@ pub enum Place {
     Table(TableName),
 }
 
+pub struct NamedLock {
+    /// Sixteen hex digits.
+    pub name: String,
+    pub is_shared: bool,
+}
+
 /// A connection to a SQL warehouse.
 #[async_trait]
 pub trait Database: Send {
     /// Connects, unless it is connected. Returns `None` if there is nothing to read yet.
     async fn connect(&mut self, to_write: bool) -> Result<Option<Arc<dyn Dialect>>>;
 
-    /// Returns whether the lock was granted.
-    async fn lock(&mut self, name: &str, patience: Duration) -> Result<bool>;
+    /// Returns whether all were granted. Those that were stay until the connection ends.
+    async fn lock(&mut self, locks: &[NamedLock], patience: Duration) -> Result<bool>;
 
-    async fn unlock(&mut self, name: &str) -> Result<()>;
+    async fn unlock(&mut self, locks: &[NamedLock]) -> Result<()>;
 
     /// Runs one statement, and returns how many rows it changed. Several DROPs may come as one.
     async fn execute(&mut self, sql: &str) -> Result<u64>;
@@ -74,6 +82,7 @@ pub trait Database: Send {
 pub struct SqlTarget<D> {
     database: D,
     source: String,
+    locks: Vec<NamedLock>,
     /// How many scratch tables exist.
     scratch_tables: usize,
     /// Pairs of a table and one that it has a foreign key to, in lower case.
@@ -98,14 +107,9 @@ impl CatalogRow {
     }
 }
 
-/// Sixteen hex digits that stand for some names, wherever those may be too long or too odd.
-pub fn digest(names: &[&str]) -> String {
-    hex::encode(&Sha256::digest(names.join("\0"))[..8])
-}
-
 impl<D: Database> SqlTarget<D> {
     pub fn new(database: D, source: String) -> Self {
-        Self { database, source, scratch_tables: 0, references: Vec::new(), fresh_catalog: None }
+        Self { database, source, locks: Vec::new(), scratch_tables: 0, references: Vec::new(), fresh_catalog: None }
     }
 
     async fn writer(&mut self) -> Result<Arc<dyn Dialect>> {
@@ -160,10 +164,7 @@ impl<D: Database> SqlTarget<D> {
         save[0].insert_str(0, "BEGIN TRANSACTION; ");
         // First, so that a stale run waits here for the newer one, and then fails.
         if self.execute_all(save).await? != writes.len() as u64 {
-            return Err(Error::new(
-                Kind::Locked,
-                "another run has moved the warehouse on, so this one wrote nothing more",
-            ));
+            return Err(record::overtaken());
         }
         let mut late_deletes = Vec::new();
         for (index, is_referenced) in order::parents_first(dialect, writes, &self.references) {
@@ -207,7 +208,10 @@ impl<D: Database> SqlTarget<D> {
                 reshape::add_columns(sql.dialect, sql.layout, columns).into_iter().chain(mark).collect()
             }
             Action::StartLoad => sql.start_load(),
-            Action::Copy(rows) => return self.database.append(&sql.copy_place(), sql.layout, rows.read()?).await,
+            Action::Send(_) => unreachable!("a SQL warehouse takes verdicts"),
+            Action::Copy { rows, .. } => {
+                return self.database.append(&sql.copy_place(), sql.layout, rows.read()?).await;
+            }
             Action::Apply(staged) if staged.deletes + staged.upserts == 0 => Vec::new(),
             Action::Apply(staged) if sql.layout.mode != Mode::Mirror => modes::apply(sql.dialect, sql.layout, staged),
             Action::Apply(staged) if self.database.prefers_replacing(sql.layout).await? => sql.replace(staged),
@@ -220,8 +224,7 @@ impl<D: Database> SqlTarget<D> {
             Action::Publish { over, rescue, is_key_unique, at, gap_from, filling } => {
                 self.execute_all(sql.replay()).await?;
                 if !*is_key_unique && !self.database.query(&sql.find_duplicate()).await?.is_empty() {
-                    return Err(Error::refused("several rows have the same key")
-                        .remedy("set `key` for this table to columns that are unique and never NULL"));
+                    return Err(duplicate_keys());
                 }
                 let rescue = over.as_ref().zip(rescue.as_ref()).map(|(old, table)| sql.rescue(old, table));
                 let reshape = over.iter().flat_map(|old| reshape::statements(sql.dialect, old, sql.layout, version));
@@ -260,20 +263,18 @@ impl<D: Database> SqlTarget<D> {
 
 #[async_trait]
 impl<D: Database> Target for SqlTarget<D> {
-    async fn lock(&mut self, patience: Duration) -> Result<()> {
-        if !self.database.lock(&digest(&[&self.source]), patience).await.map_err(Error::about_the_run)? {
-            return Err(Error::new(
-                Kind::Locked,
-                format!("another run holds the warehouse's lock for {}", self.source),
-            )
-            .remedy("nothing, if it is still at work; this run has changed nothing"));
+    async fn lock(&mut self, locks: &[Lock], patience: Duration) -> Result<()> {
+        let named = |lock: &Lock| NamedLock { name: digest(&[&self.source, &lock.group]), is_shared: lock.is_shared };
+        self.locks = locks.iter().map(named).collect();
+        if !self.database.lock(&self.locks, patience).await.map_err(Error::about_the_run)? {
+            return Err(record::locked_out(&self.source));
         }
         self.create_state().await.map_err(|error| error.during("preparing the schema wakeline").about_the_run())
     }
 
     async fn unlock(&mut self) -> Result<()> {
         self.rest().await?;
-        self.database.unlock(&digest(&[&self.source])).await
+        self.database.unlock(&std::mem::take(&mut self.locks)).await
     }
 
     async fn inventory(&mut self) -> Result<Inventory> {
@@ -356,7 +357,7 @@ impl<D: Database> Target for SqlTarget<D> {
         self.database.rest().await
     }
 
-    fn disconnect(&mut self) {
+    async fn disconnect(&mut self) {
         self.scratch_tables = 0;
         self.fresh_catalog = None;
         self.database.disconnect();

@@ -1,6 +1,6 @@
 //! The tables in the schema `wakeline`, and the format of what they hold.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use arrow::{
     array::{ArrayRef, RecordBatch, StringArray},
@@ -10,18 +10,19 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    CatalogRow, Database, SqlTarget,
+    CatalogRow, Database, NamedLock, SqlTarget,
     dialect::{Dialect, Upsert, list},
     modes::time_literal,
 };
 use crate::{
-    error::{Error, Result},
-    model::{Check, Column, Layout, SqlType, Storage, TableName, TableState},
-    target::{Inventory, STATE_SCHEMA, Write},
+    error::Result,
+    model::{Check, Column, Layout, SqlType, Storage, TableName, TableState, digest},
+    target::{
+        Inventory, STATE_SCHEMA, Write,
+        record::{self, FORMAT_VERSION},
+    },
 };
 
-/// Raised whenever an older binary would misread what a newer one writes.
-const FORMAT_VERSION: i64 = 1;
 const FORMAT: &str = "format";
 const CHECKS: &str = "checks";
 pub const TABLES: &str = "tables";
@@ -98,7 +99,7 @@ pub fn rows(source: &str, writes: &[Write]) -> Result<(Layout, RecordBatch)> {
             Some(state.version.to_string()),
             Some(state.phase().to_owned()),
             state.replica.as_ref().and_then(|replica| Some(replica.lsn()?.to_string())),
-            state.replica.as_ref().filter(|_| !state.dormant).map(|replica| replica.layout.target.folded().bracketed()),
+            record::claim(state),
             Some(json.to_string()),
             layout.map(|layout| layout.to_string()),
         ];
@@ -150,12 +151,21 @@ impl StateRow {
 impl<D: Database> SqlTarget<D> {
     pub(super) async fn create_state(&mut self) -> Result<()> {
         let dialect = &*self.writer().await?;
-        let catalog: Vec<CatalogRow> = self.query(dialect.catalog()).await?;
         let format = format_layout();
-        if catalog.iter().any(|row| row.table() == format.target) {
+        let has_state = |catalog: &[CatalogRow]| catalog.iter().any(|row| row.table() == format.target);
+        let catalog: Vec<CatalogRow> = self.query(dialect.catalog()).await?;
+        if has_state(&catalog) {
             self.fresh_catalog = Some(catalog);
             return Ok(());
         }
+        // Runners of other groups and sources may be here too.
+        let turn = [NamedLock { name: digest(&[STATE_SCHEMA]), is_shared: false }];
+        self.database.rest().await?;
+        if !self.database.lock(&turn, Duration::from_secs(60)).await? {
+            return Err(record::locked_out(STATE_SCHEMA));
+        }
+        self.writer().await?;
+        let is_made = has_state(&self.query(dialect.catalog()).await?);
         let statements = [
             "BEGIN TRANSACTION;".to_owned(),
             dialect.create_schema(STATE_SCHEMA),
@@ -166,7 +176,8 @@ impl<D: Database> SqlTarget<D> {
             format!("INSERT INTO {} VALUES ({FORMAT_VERSION});", dialect.table(&format.target)),
             "COMMIT;".to_owned(),
         ];
-        self.execute_all(statements).await.map(drop)
+        self.execute_all(statements.into_iter().filter(move |_| !is_made)).await?;
+        self.database.unlock(&turn).await
     }
 
     pub(super) async fn read_checks(&mut self) -> Result<Vec<Check>> {
@@ -174,9 +185,7 @@ impl<D: Database> SqlTarget<D> {
         let (table, source) = (dialect.table(&checks_layout().target), dialect.literal(&self.source));
         let rows: Vec<CheckRow> =
             self.query(&format!("SELECT t.result FROM {table} AS t WHERE t.source = {source};")).await?;
-        let checks = rows.iter().map(|row| serde_json::from_str(&row.result)).collect::<Result<_, _>>();
-        checks
-            .map_err(|error| Error::failed(format!("a row of wakeline.checks is damaged: {error}")).remedy("delete it"))
+        rows.iter().map(|row| record::parse_check(&row.result)).collect()
     }
 
     pub(super) async fn write_check(&mut self, check: &Check) -> Result<()> {
@@ -198,11 +207,7 @@ impl<D: Database> SqlTarget<D> {
             own("layout")
         );
         let rows: Vec<StateRow> = self.query(&sql).await?;
-        if let Some(StateRow { format, .. }) = rows.iter().find(|row| row.format > FORMAT_VERSION) {
-            let message =
-                format!("the warehouse's state is of format {format}, and this Wakeline knows only {FORMAT_VERSION}");
-            return Err(Error::failed(message).remedy("upgrade Wakeline on this machine"));
-        }
+        rows.iter().try_for_each(|row| record::require_known(row.format))?;
         let states =
             rows.iter().filter_map(|row| Some(row.parse(row.state.as_ref()?).map(|state| (state.name.clone(), state))));
         let claim = |row: &StateRow| {
@@ -213,7 +218,7 @@ impl<D: Database> SqlTarget<D> {
         };
         inventory.claims = rows.iter().filter_map(claim).collect();
         inventory.states = states.collect::<Result<_, _>>().map_err(|error| {
-            Error::failed(format!("a row of wakeline.tables is damaged: {error}"))
+            record::damaged_state(error)
                 .remedy("restore it, or delete the row and take the table over again with `wakeline adopt`")
         })?;
         Ok(())

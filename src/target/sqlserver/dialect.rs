@@ -7,7 +7,7 @@ use crate::{
     config::Apply,
     model::{Layout, Mode, SqlType, TableName, Text, bracket, literal},
     target::{
-        STATE_SCHEMA,
+        MARK, STATE_SCHEMA,
         sql::{Dialect, Existing, Slot, all_of_key, list},
     },
     tds::{BASE_TYPES, StagedColumn, staged_columns, wire},
@@ -194,9 +194,7 @@ impl Dialect for TSql {
 
     fn mark(&self, table: &TableName) -> String {
         let (schema, table) = (literal(&table.schema), literal(&table.table));
-        format!(
-            "EXEC sys.sp_addextendedproperty N'wakeline', N'Kept by Wakeline', N'SCHEMA', {schema}, N'TABLE', {table};"
-        )
+        format!("EXEC sys.sp_addextendedproperty N'wakeline', N'{MARK}', N'SCHEMA', {schema}, N'TABLE', {table};")
     }
 
     fn differs(&self, layout: &Layout, but: &[String]) -> String {
@@ -254,10 +252,12 @@ impl Dialect for TSql {
     }
 
     fn create_schema(&self, schema: &str) -> String {
+        let (is_missing, create) =
+            (format!("SCHEMA_ID({}) IS NULL", literal(schema)), format!("CREATE SCHEMA {}", bracket(schema)));
+        // Another runner may be making it too.
         format!(
-            "IF SCHEMA_ID({}) IS NULL EXEC ({});",
-            literal(schema),
-            literal(&format!("CREATE SCHEMA {}", bracket(schema)))
+            "IF {is_missing} BEGIN EXEC sys.sp_getapplock N'wakeline:schemas', 'Exclusive'; IF {is_missing} EXEC ({}); END;",
+            literal(&create)
         )
     }
 

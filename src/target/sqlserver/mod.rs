@@ -11,14 +11,14 @@ use serde_json::Value;
 use self::dialect::TSql;
 use super::{
     Advice,
-    sql::{Database, Dialect, Place, advice, is_live},
+    sql::{Database, Dialect, NamedLock, Place, advice, is_live},
 };
 use crate::{
     config::{Apply, ServerSettings},
     error::{Error, Result},
     model::{Layout, bracket, literal},
     spool::{Batches, Sink},
-    tds::{Connection, Decoder, Parameter, Role, major_version, wire},
+    tds::{Connection, Decoder, Role, major_version, wire},
 };
 
 /// Any error ends the transaction, and nothing is cut short or rounded without one. A table that a reader has
@@ -26,9 +26,6 @@ use crate::{
 const SESSION: &str = "SET NOCOUNT ON; SET XACT_ABORT ON; SET ANSI_WARNINGS ON; SET ANSI_PADDING ON; SET ARITHABORT ON; \
     SET LOCK_TIMEOUT 300000; SET TEXTSIZE 2147483647; SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
     SELECT CONVERT(nvarchar(128), SERVERPROPERTY('ProductVersion'));";
-
-const LOCK: &str = "DECLARE @result int; EXEC @result = sys.sp_getapplock @Resource = @P1, @LockMode = 'Exclusive', \
-    @LockOwner = 'Session', @LockTimeout = @P2; SELECT @result;";
 
 pub struct SqlServer {
     settings: ServerSettings,
@@ -59,10 +56,6 @@ struct Readiness {
     may_write: bool,
 }
 
-fn lock_resource(name: &str) -> Parameter {
-    Parameter::Text(format!("wakeline:{name}"))
-}
-
 #[async_trait]
 impl Database for SqlServer {
     async fn connect(&mut self, _to_write: bool) -> Result<Option<Arc<dyn Dialect>>> {
@@ -74,19 +67,28 @@ impl Database for SqlServer {
         Ok(Some(Arc::new(self.session()?.1)))
     }
 
-    async fn lock(&mut self, name: &str, patience: Duration) -> Result<bool> {
+    async fn lock(&mut self, locks: &[NamedLock], patience: Duration) -> Result<bool> {
         self.connect(true).await?;
-        let parameters = [lock_resource(name), Parameter::Integer(patience.as_millis() as i64)];
-        match self.session()?.0.query(LOCK, &parameters).await?.row::<i32>()? {
+        let take = |NamedLock { name, is_shared }: &NamedLock| {
+            let (mode, millis) = (if *is_shared { "Shared" } else { "Exclusive" }, patience.as_millis());
+            format!(
+                "IF @result >= 0 EXEC @result = sys.sp_getapplock N'wakeline:{name}', '{mode}', 'Session', {millis}; "
+            )
+        };
+        let sql = format!(
+            "DECLARE @result int; SET @result = 0; {}SELECT @result;",
+            locks.iter().map(take).collect::<String>()
+        );
+        match self.session()?.0.query(&sql, &[]).await?.row::<i32>()? {
             0.. => Ok(true),
             -3..0 => Ok(false),
             code => Err(Error::failed(format!("target: sp_getapplock returned {code}"))),
         }
     }
 
-    async fn unlock(&mut self, name: &str) -> Result<()> {
-        let sql = "EXEC sys.sp_releaseapplock @Resource = @P1, @LockOwner = 'Session';";
-        self.session()?.0.query(sql, &[lock_resource(name)]).await.map(drop)
+    async fn unlock(&mut self, locks: &[NamedLock]) -> Result<()> {
+        let release = |lock: &NamedLock| format!("EXEC sys.sp_releaseapplock N'wakeline:{}', 'Session'; ", lock.name);
+        self.execute(&locks.iter().map(release).collect::<String>()).await.map(drop)
     }
 
     async fn execute(&mut self, sql: &str) -> Result<u64> {

@@ -1,7 +1,10 @@
 //! What the tests, the demo and the benchmarks share. None of it uses the product's code: it drives the binary, and
 //! talks to the servers with statements that a real one accepts.
 
+mod clickhouse;
 mod client;
+mod helper;
+mod kafka;
 pub mod polled;
 mod postgres;
 mod proxy;
@@ -17,13 +20,18 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use clickhouse::ClickHouse;
 pub use client::Client;
+pub use kafka::Kafka;
 pub use postgres::Postgres;
 pub use proxy::{Proxy, Then};
 pub use run::{Run, Running};
 pub use server::Server;
 pub use warehouse::{Kind, Warehouse};
 pub use world::World;
+
+/// The arguments of `openssl` that make a key and a certificate for localhost.
+pub const SELF_SIGNED: &str = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost -keyout key.pem -out certificate.pem";
 
 /// A binary of this workspace, built with the same profile as the caller.
 pub fn binary(name: &str) -> PathBuf {
@@ -57,11 +65,17 @@ pub fn numbers(count: u64) -> String {
     format!("(SELECT {sum} + 1 AS i FROM {tables} WHERE {sum} < {count}) AS n")
 }
 
-/// Makes a test of each function for every kind of warehouse.
+/// Makes a test of each function for every SQL warehouse, and for the further targets that follow its name. This is
+/// the conformance suite: ClickHouse and Kafka are in the tests of what they promise.
 #[macro_export]
 macro_rules! in_every_target {
-    ($($test:ident),+ $(,)?) => {
+    ($($test:ident $(: $($further:ident)+)?),+ $(,)?) => {
         $(mod $test {
+            $($(#[test]
+            fn $further() {
+                super::$test($crate::Kind::further(stringify!($further)));
+            })+)?
+
             #[test]
             fn duckdb() {
                 super::$test($crate::Kind::DuckDb);

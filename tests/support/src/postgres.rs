@@ -36,11 +36,7 @@ impl Cluster {
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         };
         run(&programs.join("initdb"), "-D data -U postgres --pwfile password -A scram-sha-256 -E UTF8 --locale C -N");
-        run(
-            "openssl".as_ref(),
-            "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost \
-             -keyout key.pem -out certificate.pem",
-        );
+        run("openssl".as_ref(), crate::SELF_SIGNED);
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let mut command = unprivileged("sh".as_ref(), &folder);
         command.args(["-c", SUPERVISE]).arg(programs.join("postgres")).args(["-D", "data", "-p", &port.to_string()]);
@@ -155,6 +151,13 @@ impl Postgres {
              password_file = 'postgres-password'\n",
             server.get_user().unwrap_or("postgres")
         )
+    }
+
+    /// With the password, and without TLS.
+    pub fn plain_url(&self) -> String {
+        let password = String::from_utf8_lossy(self.server.get_password().unwrap_or_default());
+        let user = self.server.get_user().unwrap_or("postgres");
+        format!("postgres://{user}:{password}@{}:{}/{}", self.host, self.port, self.database)
     }
 
     /// psql, logged in to this database.

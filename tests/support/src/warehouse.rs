@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use duckdb::{AccessMode, Config, Connection};
 
-use crate::{Client, Postgres, Server};
+use crate::{ClickHouse, Client, Kafka, Postgres, Server};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -12,9 +12,15 @@ pub enum Kind {
     SqlServer,
     SqlServerWithoutMerge,
     Postgres,
+    ClickHouse,
+    Kafka,
 }
 
 impl Kind {
+    pub fn further(name: &str) -> Self {
+        [Self::ClickHouse, Self::Kafka].into_iter().find(|kind| format!("{kind:?}").eq_ignore_ascii_case(name)).unwrap()
+    }
+
     pub fn is_sql_server(self) -> bool {
         matches!(self, Self::SqlServer | Self::SqlServerWithoutMerge)
     }
@@ -23,6 +29,8 @@ impl Kind {
 pub enum Warehouse {
     DuckDb(PathBuf),
     Postgres(Box<Postgres>),
+    ClickHouse(ClickHouse),
+    Kafka(Kafka),
     SqlServer { database: String, client: Box<Client> },
 }
 
@@ -31,6 +39,16 @@ impl Warehouse {
     pub fn create(kind: Kind, server: &Server, folder: &Path) -> (Self, String) {
         if kind == Kind::DuckDb {
             return (Self::DuckDb(folder.join("warehouse.duckdb")), String::new());
+        }
+        if kind == Kind::ClickHouse {
+            let server = ClickHouse::start();
+            let section = server.section();
+            return (Self::ClickHouse(server), section);
+        }
+        if kind == Kind::Kafka {
+            let kafka = Kafka::start();
+            let section = kafka.section();
+            return (Self::Kafka(kafka), section);
         }
         if kind == Kind::Postgres {
             let postgres = Box::new(Postgres::create());
@@ -53,21 +71,13 @@ impl Warehouse {
         match self {
             Self::SqlServer { client, .. } => client.try_execute(sql),
             Self::Postgres(postgres) => postgres.try_execute(sql),
+            Self::ClickHouse(server) => server.try_execute(sql),
+            Self::Kafka(kafka) => duckdb_rows(&kafka.replay(), sql).map_err(|error| error.to_string()),
             Self::DuckDb(path) => {
-                let read = || {
-                    let connection =
-                        Connection::open_with_flags(path, Config::default().access_mode(AccessMode::ReadOnly)?)?;
-                    let mut statement =
-                        connection.prepare(&format!("SELECT CAST(COLUMNS(*) AS VARCHAR) FROM ({sql})"))?;
-                    let rows = statement.query_map([], |row| {
-                        let cell = |index| Ok(row.get::<_, Option<String>>(index)?.unwrap_or("NULL".into()));
-                        Ok((0..row.as_ref().column_count()).map(cell).collect::<duckdb::Result<Vec<_>>>()?.join("|"))
-                    });
-                    rows?.collect::<duckdb::Result<Vec<_>>>()
-                };
-                let mut rows = read().map_err(|error| error.to_string())?;
-                rows.sort();
-                Ok(rows)
+                let config = Config::default().access_mode(AccessMode::ReadOnly).unwrap();
+                Connection::open_with_flags(path, config)
+                    .and_then(|it| duckdb_rows(&it, sql))
+                    .map_err(|error| error.to_string())
             }
         }
     }
@@ -77,10 +87,25 @@ impl Warehouse {
         match self {
             Self::Postgres(postgres) => postgres.try_execute(&with_schema).map(drop),
             Self::SqlServer { client, .. } => client.try_execute(sql).map(drop),
+            Self::ClickHouse(server) => server.try_execute(sql).map(drop),
+            Self::Kafka(_) => Err("Kafka runs no SQL".into()),
             Self::DuckDb(path) => (Connection::open(path))
                 .and_then(|connection| connection.execute_batch(&with_schema))
                 .map_err(|error| error.to_string()),
         }
+    }
+
+    /// Changes rows behind the product's back. In ClickHouse the table is a view, and the rows are beneath it.
+    #[track_caller]
+    pub fn update(&self, table: &str, assignment: &str, condition: &str) {
+        if !matches!(self, Self::ClickHouse(_)) {
+            return self.execute(&format!("UPDATE {table} SET {assignment} WHERE {condition}"));
+        }
+        let (schema, name) = table.split_once('.').unwrap();
+        let storage = self.try_rows(&format!("SHOW TABLES FROM {schema} LIKE '_wl_rows_{name}_%'")).unwrap().remove(0);
+        self.execute(&format!(
+            "ALTER TABLE {schema}.{storage} UPDATE {assignment} WHERE {condition} SETTINGS mutations_sync = 2"
+        ));
     }
 
     #[track_caller]
@@ -89,4 +114,15 @@ impl Warehouse {
             panic!("{error}\nin: {sql}");
         }
     }
+}
+
+fn duckdb_rows(connection: &Connection, sql: &str) -> duckdb::Result<Vec<String>> {
+    let mut statement = connection.prepare(&format!("SELECT CAST(COLUMNS(*) AS VARCHAR) FROM ({sql})"))?;
+    let rows = statement.query_map([], |row| {
+        let cell = |index| Ok(row.get::<_, Option<String>>(index)?.unwrap_or("NULL".into()));
+        Ok((0..row.as_ref().column_count()).map(cell).collect::<duckdb::Result<Vec<_>>>()?.join("|"))
+    });
+    let mut rows = rows?.collect::<duckdb::Result<Vec<_>>>()?;
+    rows.sort();
+    Ok(rows)
 }

@@ -9,7 +9,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::{Client, Kind, Postgres, Proxy, Run, Running, Server, Warehouse, binary, wait_until};
+use crate::{ClickHouse, Client, Kafka, Kind, Postgres, Proxy, Run, Running, Server, Warehouse, binary, wait_until};
 
 pub struct World {
     pub kind: Kind,
@@ -66,6 +66,21 @@ impl World {
     pub fn move_to(&mut self, postgres: Postgres) {
         self.config.lock().unwrap()[1] = postgres.section(self.folder.path());
         (self.kind, self.warehouse) = (Kind::Postgres, Warehouse::Postgres(Box::new(postgres)));
+    }
+
+    pub fn move_to_clickhouse(&mut self, server: ClickHouse) {
+        self.config.lock().unwrap()[1] = server.section();
+        (self.kind, self.warehouse) = (Kind::ClickHouse, Warehouse::ClickHouse(server));
+    }
+
+    pub fn move_to_kafka(&mut self, kafka: Kafka) {
+        self.config.lock().unwrap()[1] = kafka.section();
+        (self.kind, self.warehouse) = (Kind::Kafka, Warehouse::Kafka(kafka));
+    }
+
+    pub fn kafka(&self) -> &Kafka {
+        let Warehouse::Kafka(kafka) = &self.warehouse else { panic!("the target is not Kafka") };
+        kafka
     }
 
     #[track_caller]
@@ -182,9 +197,16 @@ impl World {
     }
 
     pub fn proxy_target(&self) -> Proxy {
-        let Warehouse::Postgres(postgres) = &self.warehouse else { return self.proxy(1) };
-        let proxy = Proxy::to(&postgres.host, postgres.port);
-        self.edit(&format!("@{}:{}", postgres.host, postgres.port), &format!("@127.0.0.1:{}", proxy.port));
+        let (host, port) = match &self.warehouse {
+            Warehouse::Postgres(postgres) => (postgres.host.as_str(), postgres.port),
+            Warehouse::ClickHouse(server) => {
+                let (host, port) = server.url["http://".len()..].split_once(':').unwrap();
+                (host, port.parse().unwrap())
+            }
+            _ => return self.proxy(1),
+        };
+        let proxy = Proxy::to(host, port);
+        self.edit(&format!("@{host}:{port}"), &format!("@127.0.0.1:{}", proxy.port));
         proxy
     }
 
@@ -213,7 +235,8 @@ impl World {
         if fs::read_to_string(&path).ok().as_ref() != Some(&config) {
             fs::write(path, config).unwrap();
         }
-        let mut command = Command::new(binary("wakeline"));
+        let mut command =
+            Command::new(std::env::var_os("WAKELINE_TEST_BINARY").map_or_else(|| binary("wakeline"), Into::into));
         command.args(arguments).current_dir(self.folder.path()).env("TEST_PASSWORD", &self.server.password);
         command
     }

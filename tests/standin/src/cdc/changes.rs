@@ -15,12 +15,14 @@ use crate::types::{Kind, Row, Type, Value, key};
 /// The function's output is reversed in blocks of this many rows, since the real one promises no order.
 const BLOCK: usize = 1000;
 
-pub const LSN_FUNCTIONS: [&str; 5] = [
+pub const LSN_FUNCTIONS: [&str; 7] = [
     "fn_cdc_get_max_lsn",
     "fn_cdc_get_min_lsn",
     "fn_cdc_increment_lsn",
     "fn_cdc_decrement_lsn",
     "fn_cdc_map_lsn_to_time",
+    "fn_cdc_get_column_ordinal",
+    "fn_cdc_is_bit_set",
 ];
 
 /// The change table behind `cdc.fn_cdc_get_all_changes_<instance>`.
@@ -130,6 +132,25 @@ pub fn lsn_function(context: &Context, name: &str, arguments: &[Expr]) -> Result
             Expr::strict(Type::lsn(), lsn(argument)?, move |values| {
                 let number = values[0].bytes().iter().fold(0, |sum, &byte| sum << 8 | i128::from(byte));
                 Ok((number + step).to_be_bytes()[6..].into())
+            })
+        }
+        ("sys.fn_cdc_get_column_ordinal", [name, column]) => {
+            let (context, names) =
+                (context.clone(), vec![name.clone().to(Type::sysname())?, column.clone().to(Type::sysname())?]);
+            Expr::strict(Kind::Int, names, move |values| {
+                let ordinal = instance(&context, &values[0].string()).and_then(|(_, capture)| {
+                    let source = &context.world.table((context.database.id, capture.source))?.object;
+                    let id = source.columns[source.find(&values[1].string())?].id;
+                    capture.columns.iter().position(|&captured| captured == id)
+                });
+                Ok(ordinal.map(|at| at as i32 + 1).into())
+            })
+        }
+        ("sys.fn_cdc_is_bit_set", [ordinal, mask]) => {
+            let arguments = vec![ordinal.clone().to(Kind::Int)?, mask.clone().to(Type::sized(Kind::VarBinary, 128))?];
+            Expr::strict(Kind::Bit, arguments, |values| {
+                let bit = values[0].digits() as usize - 1;
+                Ok(values[1].bytes().iter().rev().nth(bit / 8).is_some_and(|byte| byte >> (bit % 8) & 1 == 1).into())
             })
         }
         ("sys.fn_cdc_map_lsn_to_time", [argument]) => {

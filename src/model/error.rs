@@ -27,11 +27,13 @@ pub struct Error {
     pub remedy: Option<String>,
     /// The table at fault, where one call served several.
     pub table: Option<TableName>,
+    /// The target might take the same changes in smaller frames.
+    pub is_oversized: bool,
 }
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), remedy: None, table: None }
+        Self { kind, message: message.into(), remedy: None, table: None, is_oversized: false }
     }
 
     pub fn usage(message: impl Into<String>) -> Self {

@@ -1,0 +1,302 @@
+//! ClickHouse as the warehouse. It has no transactions, so it converges: every write can be repeated without harm,
+//! and the positions are written last.
+
+mod calendar;
+mod ddl;
+mod http;
+mod lease;
+mod native;
+mod rows;
+mod state;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::Value;
+
+use self::{
+    ddl::{Site, literal, table},
+    http::Http,
+    lease::Lease,
+    rows::{Rows, Version},
+};
+use super::{Action, Advice, Fit, Inventory, STATE_SCHEMA, Staged, Target, Verdicts, Write, record, sql};
+use crate::{
+    config::{ClickHouseSettings, Lock},
+    error::{Error, Kind, Result},
+    model::{Check, Layout, Replaces, Replica, TableName, TableState},
+    spool::{Sink, Spool},
+};
+
+pub struct ClickHouse {
+    http: Http,
+    site: Site,
+    source: String,
+    is_reached: bool,
+    has_all_years: bool,
+    lease: Option<Lease>,
+    /// Plain tables on the one server that we talk to.
+    scratch: Vec<String>,
+    has_swept: bool,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+    #[serde(default, rename = "type")]
+    sql_type: String,
+}
+
+impl ClickHouse {
+    pub fn new(settings: &ClickHouseSettings, source: String) -> Self {
+        let (http, site) = (Http::new(settings), Site { cluster: settings.cluster.clone() });
+        Self {
+            http,
+            site,
+            source,
+            is_reached: false,
+            has_all_years: false,
+            lease: None,
+            scratch: Vec::new(),
+            has_swept: false,
+        }
+    }
+
+    async fn reach(&mut self) -> Result<()> {
+        if !self.is_reached {
+            self.http.ping().await?;
+            self.has_all_years = !self.http.query::<Value>(calendar::HAS_ALL_YEARS).await?.is_empty();
+            self.is_reached = true;
+        }
+        Ok(())
+    }
+
+    async fn execute_all(&self, statements: impl IntoIterator<Item = String>) -> Result<()> {
+        for sql in statements {
+            self.http.execute(&sql).await?;
+        }
+        Ok(())
+    }
+
+    /// With their types; none if there is no such table.
+    async fn columns(&self, name: &TableName) -> Result<HashMap<String, String>> {
+        let sql = format!(
+            "SELECT name, type FROM system.columns WHERE database = {} AND table = {}",
+            literal(&name.schema),
+            literal(&name.table)
+        );
+        Ok(self.http.query::<Named>(&sql).await?.into_iter().map(|column| (column.name, column.sql_type)).collect())
+    }
+
+    /// Drops the scratch tables of runs that were killed.
+    async fn sweep(&self) -> Result<()> {
+        let sql = "SELECT name FROM system.tables WHERE database = 'wakeline' AND startsWith(name, 'scratch_') \
+                   AND metadata_modification_time < now() - INTERVAL 1 DAY";
+        let names =
+            self.http.query::<Named>(sql).await?.into_iter().map(|it| table(&TableName::new(STATE_SCHEMA, it.name)));
+        self.execute_all(names.map(|name| format!("DROP TABLE IF EXISTS {name}"))).await
+    }
+
+    async fn fill_scratch(&mut self, rows: &mut Spool) -> Result<usize> {
+        if !self.has_all_years {
+            rows.read()?.try_for_each(|batch| calendar::require_years_of_older_servers(&batch?))?;
+        }
+        let name = format!("{STATE_SCHEMA}.scratch_{}", uuid::Uuid::new_v4().simple());
+        let column = |(at, field): (usize, &Arc<arrow::datatypes::Field>)| {
+            format!("c{at} Nullable({}) CODEC(NONE)", native::type_name(field.data_type()))
+        };
+        let columns = sql::list(rows.schema().fields().iter().enumerate().map(column));
+        self.scratch.push(name.clone());
+        self.http.execute(&format!("CREATE TABLE {name} ({columns}) ENGINE = MergeTree ORDER BY tuple()")).await?;
+        if rows.rows() > 0 {
+            self.http.insert(&name, rows.read()?).await?;
+        }
+        Ok(self.scratch.len() - 1)
+    }
+
+    async fn reshape(&self, rows: &Rows<'_>, old: Option<&Layout>, version: i64) -> Result<()> {
+        for part in self.site.parts(&rows.storage) {
+            self.execute_all(rows.alter(&part, &self.columns(&part).await?, old, version)).await?;
+        }
+        Ok(())
+    }
+
+    async fn show(&self, rows: &Rows<'_>) -> Result<()> {
+        self.http.execute(&rows.create_view(&self.columns(&rows.storage).await?)).await
+    }
+
+    /// A load overwrites rows as it goes, so all are saved before it begins.
+    async fn rescue(&self, rows: &Rows<'_>, view: &TableName) -> Result<()> {
+        if !self.columns(&rows.rescued()).await?.is_empty() {
+            return Ok(());
+        }
+        let (saved, draft) =
+            (table(&rows.rescued()), format!("{STATE_SCHEMA}.scratch_{}", uuid::Uuid::new_v4().simple()));
+        let copy = format!("CREATE TABLE {draft} ENGINE = MergeTree ORDER BY tuple() AS SELECT * FROM {}", table(view));
+        self.execute_all([copy, format!("RENAME TABLE {draft} TO {saved}")]).await
+    }
+
+    async fn act(
+        &mut self,
+        state: &TableState,
+        replica: &Replica,
+        action: &mut Action,
+        is_replacement: bool,
+    ) -> Result<()> {
+        let (site, version) = (self.site.clone(), Version(replica.generation, replica.position.lsn, state.version));
+        let (rows, copied) =
+            (Rows::new(&site, &replica.layout), if is_replacement { version } else { Version::of_copy(replica) });
+        match action {
+            Action::Reshape(old) => {
+                self.reshape(&rows, Some(old), state.version).await?;
+                self.show(&rows).await
+            }
+            Action::StartLoad => {
+                let Some(load) = &replica.load else { return Ok(()) };
+                if load.rescue {
+                    self.rescue(&rows, &replica.layout.target).await?;
+                }
+                self.execute_all(rows.create()).await?;
+                let old = if let Replaces::Stale(old) = &load.replaces { Some(&**old) } else { None };
+                self.reshape(&rows, old, state.version).await?;
+                self.execute_all(rows.renew_kept()).await
+            }
+            Action::Copy { rows: copy, is_key_unique } => {
+                let id = self.fill_scratch(copy).await?;
+                if !*is_key_unique
+                    && !self.http.query::<Value>(&rows.find_duplicate(&self.scratch[id])).await?.is_empty()
+                {
+                    return Err(super::duplicate_keys());
+                }
+                self.http.execute(&rows.copy(&self.scratch[id], copied)).await
+            }
+            Action::Apply(staged) => self.http.execute(&rows.apply(&self.scratch[staged.id], version)).await,
+            Action::Keep(staged) => self.execute_all(rows.keep(&self.scratch[staged.id], version)).await,
+            Action::Publish { rescue, over, .. } => {
+                if !is_replacement && !replica.layout.key.is_empty() {
+                    self.http.execute(&rows.replay_kept(copied)).await?;
+                }
+                if over.is_some() || replica.generation > 1 {
+                    self.http.execute(&rows.delete_older(copied, version)).await?;
+                }
+                if let Some(name) = rescue
+                    && !self.columns(&rows.rescued()).await?.is_empty()
+                {
+                    self.http.execute(&format!("RENAME TABLE {} TO {}", table(&rows.rescued()), table(name))).await?;
+                }
+                if is_replacement { Ok(()) } else { self.show(&rows).await }
+            }
+            Action::Adopt { .. } | Action::Send(_) => unreachable!("ClickHouse adopts nothing, and takes verdicts"),
+        }
+    }
+}
+
+#[async_trait]
+impl Target for ClickHouse {
+    async fn lock(&mut self, locks: &[Lock], patience: Duration) -> Result<()> {
+        self.reach().await?;
+        if !std::mem::replace(&mut self.has_swept, true) {
+            let prepared = async { self.create_state().await.and(self.sweep().await) }.await;
+            self.has_swept = prepared.is_ok();
+            prepared.map_err(|error| error.during("preparing the database wakeline").about_the_run())?;
+        }
+        self.unlock().await?;
+        let lease = Lease::take(&self.http, &self.source, locks, patience).await.map_err(Error::about_the_run)?;
+        self.lease = Some(lease.ok_or_else(|| record::locked_out(&self.source))?);
+        Ok(())
+    }
+
+    async fn unlock(&mut self) -> Result<()> {
+        self.rest().await?;
+        let Some(lease) = self.lease.take() else { return Ok(()) };
+        lease.release().await
+    }
+
+    async fn inventory(&mut self) -> Result<Inventory> {
+        self.reach().await?;
+        self.read_inventory().await.map_err(Error::about_the_run)
+    }
+
+    async fn stage(&mut self, _layout: &Layout, mut verdicts: Verdicts) -> Result<Staged> {
+        let id = self.fill_scratch(&mut verdicts.rows).await?;
+        Ok(verdicts.staged_as(id))
+    }
+
+    /// After an error that names a table, other tables may be ahead of their positions. They go on unharmed.
+    async fn commit(&mut self, writes: &mut [Write]) -> Result<()> {
+        if writes.is_empty() {
+            return Ok(());
+        }
+        self.require_versions(writes).await.map_err(Error::about_the_run)?;
+        let mut published = Vec::new();
+        for Write { state, actions, .. } in writes.iter_mut() {
+            let Some(replica) = &state.replica else { continue };
+            let is_replacement = replica.load.is_none() && matches!(actions.first(), Some(Action::StartLoad));
+            published.extend(
+                (!is_replacement && matches!(actions.last(), Some(Action::Publish { .. })))
+                    .then(|| replica.layout.clone()),
+            );
+            for action in actions {
+                self.lease.iter().try_for_each(Lease::require_held)?;
+                let context = format!("{action:?}");
+                self.act(state, replica, action, is_replacement).await.map_err(|error| match error.kind {
+                    Kind::Refused => error.during(context).in_table(&state.name),
+                    _ => error,
+                })?;
+            }
+        }
+        self.lease.iter().try_for_each(Lease::require_held)?;
+        self.save(writes).await.map_err(Error::about_the_run)?;
+        let drops: Vec<_> = published.iter().flat_map(|layout| Rows::new(&self.site, layout).drop_kept()).collect();
+        self.execute_all(drops).await?;
+        self.rest().await
+    }
+
+    async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()> {
+        self.http.stream(&Rows::new(&self.site, layout).select_all(), &layout.schema(), sink).await
+    }
+
+    async fn fit(&mut self, layout: &Layout) -> Result<Fit> {
+        let obstacles =
+            vec!["in ClickHouse a table must have Wakeline's versions, so let `wakeline sync` load a new one".into()];
+        Ok(Fit { layout: layout.clone(), to_add: Vec::new(), obstacles })
+    }
+
+    async fn advise(&mut self, layouts: &[Arc<Layout>]) -> Result<Advice> {
+        let mut advice =
+            Advice { cautions: Vec::from_iter(sql::advice::exact_text_keys(layouts)), ..Advice::default() };
+        if let Some(name) = &self.site.cluster {
+            let servers = format!("SELECT 1 FROM system.clusters WHERE cluster = {}", literal(name));
+            let written_twice = format!("{servers} AND replica_num > 1 AND internal_replication = 0");
+            if self.http.query::<Value>(&servers).await?.is_empty() {
+                advice
+                    .obstacles
+                    .push(Error::refused(format!("it has no cluster {name}")).remedy("system.clusters lists them"));
+            } else if !self.http.query::<Value>(&written_twice).await?.is_empty() {
+                let error = Error::refused(format!("the cluster {name} would write each replica twice"));
+                advice.obstacles.push(error.remedy("set internal_replication to true for its shards"));
+            }
+        }
+        Ok(advice)
+    }
+
+    async fn checks(&mut self) -> Result<Vec<Check>> {
+        self.read_checks().await
+    }
+
+    async fn record(&mut self, check: &Check) -> Result<()> {
+        self.write_check(check).await
+    }
+
+    async fn rest(&mut self) -> Result<()> {
+        let drops: Vec<_> = self.scratch.drain(..).map(|name| format!("DROP TABLE IF EXISTS {name} SYNC")).collect();
+        self.execute_all(drops).await
+    }
+
+    async fn disconnect(&mut self) {
+        // If the server is away, the lease lapses and a later run sweeps.
+        let _ = tokio::time::timeout(Duration::from_secs(5), self.unlock()).await;
+        (self.is_reached, self.lease) = (false, None);
+    }
+}

@@ -1,0 +1,258 @@
+//! One table's statements. Rows are only ever inserted, and of a key's rows that with the highest version counts. So
+//! a statement can be run again, and a load's ranges and changes can come in any order.
+
+use std::collections::HashMap;
+
+use super::{
+    ddl::{Site, literal, quote, table},
+    native,
+};
+use crate::{
+    model::{Field, Layout, Lsn, Replica, TableName, change::Verdict, digest},
+    target::{MARK, STATE_SCHEMA, sql::list},
+};
+
+const VERSION: &str = "_wl_version";
+const DELETED: &str = "_wl_deleted";
+/// The key of a table that has none.
+const ROW: &str = "_wl_row";
+const DELETE: u8 = Verdict::Delete as u8;
+const IF_PRESENT: u8 = Verdict::UpdateIfPresent as u8;
+
+/// Orders writes by load, then LSN, then the version of the table's state. So a reload after a restore wins.
+#[derive(Clone, Copy)]
+pub struct Version(pub u64, pub Lsn, pub i64);
+
+impl Version {
+    /// That of a load's copy, which any change of the same load overrides.
+    pub fn of_copy(replica: &Replica) -> Self {
+        Self(replica.generation, Lsn::ZERO, 0)
+    }
+
+    fn sql(self) -> String {
+        let mut bytes = [&self.0.to_be_bytes()[..], &[0; 6], &self.1.to_bytes(), &self.2.to_be_bytes()].concat();
+        bytes.reverse();
+        format!("reinterpretAsUInt256(unhex('{}'))", hex::encode(bytes))
+    }
+}
+
+pub struct Rows<'a> {
+    site: &'a Site,
+    layout: &'a Layout,
+    fields: Vec<Field>,
+    /// Has every version. A table's order is fixed for its life, so another key takes another table.
+    pub storage: TableName,
+    /// During a load: the updates that count only if the copy turns out to have their rows.
+    kept: TableName,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(site: &'a Site, layout: &'a Layout) -> Self {
+        let (target, fields) = (&layout.target, layout.fields());
+        let key = layout
+            .key_fields()
+            .into_iter()
+            .map(|at| format!("{} {}", layout.columns[fields[at].column].id, native::type_name(&fields[at].data_type)));
+        let id = digest(&[&target.schema, &target.table, &list(key)]);
+        let stem: String = target.table.chars().filter(char::is_ascii_alphanumeric).take(60).collect();
+        let own = |purpose| TableName::new(&target.schema, format!("_wl_{purpose}_{stem}_{}", &id[..8]));
+        Self { site, layout, fields, storage: own("rows"), kept: own("kept") }
+    }
+
+    fn is_key(&self, field: &Field) -> bool {
+        self.layout.key.contains(&field.column)
+    }
+
+    fn sql_type(&self, field: &Field) -> String {
+        let name = native::type_name(&field.data_type);
+        if self.is_key(field) { name } else { format!("Nullable({name})") }
+    }
+
+    /// The key's fields in the source's order, each as `name` gives it from its place.
+    fn key_as(&self, name: impl Fn(usize) -> String) -> String {
+        let places = self
+            .layout
+            .key
+            .iter()
+            .flat_map(|&column| (0..self.fields.len()).filter(move |&at| self.fields[at].column == column));
+        if self.layout.key.is_empty() { ROW.into() } else { list(places.map(name)) }
+    }
+
+    fn key(&self) -> String {
+        self.key_as(|at| quote(&self.fields[at].name))
+    }
+
+    fn staged_key(&self) -> String {
+        self.key_as(|at| format!("assumeNotNull(c{at})"))
+    }
+
+    fn names(&self) -> String {
+        list(self.fields.iter().map(|field| quote(&field.name)))
+    }
+
+    fn create_like_storage(&self, name: &TableName) -> Vec<String> {
+        let columns = list(self.fields.iter().map(|field| format!("{} {}", quote(&field.name), self.sql_type(field))));
+        let row = if self.layout.key.is_empty() { format!(", {ROW} UInt64") } else { String::new() };
+        self.site.create_spread(
+            name,
+            &format!("{columns}{row}, {VERSION} UInt256, {DELETED} UInt8"),
+            VERSION,
+            &self.key(),
+        )
+    }
+
+    pub fn create(&self) -> Vec<String> {
+        [vec![self.site.create_database(&self.storage.schema)], self.create_like_storage(&self.storage)].concat()
+    }
+
+    pub fn renew_kept(&self) -> Vec<String> {
+        [self.drop_kept(), self.create_like_storage(&self.kept)].concat()
+    }
+
+    pub fn drop_kept(&self) -> Vec<String> {
+        let drop = |part: &TableName| format!("DROP TABLE IF EXISTS {}{} SYNC", table(part), self.site.everywhere());
+        self.site.parts(&self.kept).iter().rev().map(drop).collect()
+    }
+
+    /// From the columns that a part of the storage `has`, with their types, to the layout's. None is ever dropped.
+    pub fn alter(
+        &self,
+        part: &TableName,
+        has: &HashMap<String, String>,
+        old: Option<&Layout>,
+        version: i64,
+    ) -> Vec<String> {
+        let (old_fields, mut steps) = (old.map_or(Vec::new(), Layout::fields), Vec::new());
+        for field in &self.fields {
+            let (name, sql_type, column) =
+                (quote(&field.name), self.sql_type(field), &self.layout.columns[field.column]);
+            let was = old.zip(old_fields.iter().find(|was| {
+                old.is_some_and(|old| {
+                    old.columns[was.column].origin == column.origin && old.columns[was.column].id == column.id
+                }) && was.part == field.part
+            }));
+            let add = format!("ADD COLUMN {name} {sql_type}");
+            match (has.get(&field.name), was) {
+                (Some(stored), _) if *stored == sql_type => {}
+                (None, Some((_, was))) if has.contains_key(&was.name) => {
+                    steps.push(format!("RENAME COLUMN {} TO {name}", quote(&was.name)))
+                }
+                (None, _) => steps.push(add),
+                (Some(_), Some((old, was))) if column.carried.holds(&old.columns[was.column].carried) => {
+                    steps.push(format!("MODIFY COLUMN {name} {sql_type}"));
+                }
+                (Some(_), _) => steps.extend([
+                    format!("RENAME COLUMN {name} TO {}", quote(&format!("_wl_old_{}_{version}", field.name))),
+                    add,
+                ]),
+            }
+        }
+        steps.iter().map(|step| format!("ALTER TABLE {}{} {step}", table(part), self.site.everywhere())).collect()
+    }
+
+    /// A column that is no longer carried stays in it, if the storage `has` it.
+    pub fn create_view(&self, has: &HashMap<String, String>) -> String {
+        let retired: String = self
+            .layout
+            .retired
+            .iter()
+            .filter(|it| has.contains_key(*it))
+            .map(|it| format!(", {}", quote(it)))
+            .collect();
+        format!(
+            "CREATE OR REPLACE VIEW {}{} AS (SELECT {}{retired} FROM {}) COMMENT {}",
+            table(&self.layout.target),
+            self.site.everywhere(),
+            self.names(),
+            self.current(""),
+            literal(MARK)
+        )
+    }
+
+    fn current(&self, and: &str) -> String {
+        format!("{} FINAL WHERE {DELETED} = 0{and}", table(&self.storage))
+    }
+
+    pub fn select_all(&self) -> String {
+        let plain = |(at, field): (usize, &Field)| {
+            format!("{} AS _wl_c{at}", native::plain(&quote(&field.name), &field.data_type))
+        };
+        format!("SELECT {} FROM {}", list(self.fields.iter().enumerate().map(plain)), table(&self.layout.target))
+    }
+
+    fn insert(&self, into: &TableName, scratch: &str, version: Version, is_deleted: &str, condition: &str) -> String {
+        let value = |(at, field)| if self.is_key(field) { format!("assumeNotNull(c{at})") } else { format!("c{at}") };
+        let (row, number) = if self.layout.key.is_empty() {
+            (format!(", {ROW}"), ", rowNumberInAllBlocks()")
+        } else {
+            (String::new(), "")
+        };
+        format!(
+            "INSERT INTO {} ({}{row}, {VERSION}, {DELETED}) SELECT {}{number}, {}, {is_deleted} FROM {scratch} WHERE {condition}",
+            table(into),
+            self.names(),
+            list(self.fields.iter().enumerate().map(value)),
+            version.sql()
+        )
+    }
+
+    pub fn copy(&self, scratch: &str, version: Version) -> String {
+        self.insert(&self.storage, scratch, version, "0", "1")
+    }
+
+    pub fn find_duplicate(&self, scratch: &str) -> String {
+        format!("SELECT 1 FROM {scratch} GROUP BY {} HAVING count() > 1 LIMIT 1", self.staged_key())
+    }
+
+    fn verdict(&self) -> String {
+        format!("assumeNotNull(c{})", self.fields.len())
+    }
+
+    pub fn apply(&self, scratch: &str, version: Version) -> String {
+        let (verdict, key, staged_key) = (self.verdict(), self.key(), self.staged_key());
+        let doubtful =
+            format!(" AND ({key}) GLOBAL IN (SELECT {staged_key} FROM {scratch} WHERE {verdict} = {IF_PRESENT})");
+        let condition =
+            format!("{verdict} != {IF_PRESENT} OR ({staged_key}) IN (SELECT {key} FROM {})", self.current(&doubtful));
+        self.insert(&self.storage, scratch, version, &format!("{verdict} = {DELETE}"), &condition)
+    }
+
+    pub fn keep(&self, scratch: &str, version: Version) -> [String; 2] {
+        let verdict = self.verdict();
+        [
+            self.insert(
+                &self.storage,
+                scratch,
+                version,
+                &format!("{verdict} = {DELETE}"),
+                &format!("{verdict} != {IF_PRESENT}"),
+            ),
+            self.insert(&self.kept, scratch, version, "0", &format!("{verdict} = {IF_PRESENT}")),
+        ]
+    }
+
+    pub fn replay_kept(&self, since: Version) -> String {
+        let (key, kept, names, since) = (self.key(), table(&self.kept), self.names(), since.sql());
+        let present =
+            self.current(&format!(" AND {VERSION} >= {since} AND ({key}) GLOBAL IN (SELECT {key} FROM {kept})"));
+        format!(
+            "INSERT INTO {} ({names}, {VERSION}, {DELETED}) SELECT {names}, {VERSION}, 0 FROM {kept} FINAL \
+             WHERE ({key}) GLOBAL IN (SELECT {key} FROM {present})",
+            table(&self.storage)
+        )
+    }
+
+    pub fn delete_older(&self, than: Version, version: Version) -> String {
+        let (key, older) = (self.key(), self.current(&format!(" AND {VERSION} < {}", than.sql())));
+        format!(
+            "INSERT INTO {} ({key}, {VERSION}, {DELETED}) SELECT {key}, {}, 1 FROM {older}",
+            table(&self.storage),
+            version.sql()
+        )
+    }
+
+    /// Where the rows wait that a load may overwrite, until it has a name for them.
+    pub fn rescued(&self) -> TableName {
+        TableName::new(STATE_SCHEMA, format!("rescuing{}", self.storage.table))
+    }
+}

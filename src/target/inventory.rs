@@ -1,0 +1,73 @@
+//! What a warehouse has, and whose it is.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
+
+use super::{record::claim, sql};
+use crate::{
+    error::{Error, Result},
+    model::{TableName, TableState},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Inventory {
+    pub states: BTreeMap<TableName, TableState>,
+    /// Every table and view in the warehouse, whoever made it, in lower case.
+    pub tables: BTreeSet<TableName>,
+    /// Those of them that lack the mark which is put on every table that is made or adopted.
+    pub unmarked: BTreeSet<TableName>,
+    /// Who follows each table, of any source: the source's name and its table. By the folded name in brackets.
+    pub claims: BTreeMap<String, (String, TableName)>,
+    pub naming: Naming,
+}
+
+/// Knows the tables that a warehouse lists under other names than they were given.
+#[derive(Clone, Default)]
+pub struct Naming(pub(super) Option<Arc<dyn sql::Dialect>>);
+
+impl fmt::Debug for Naming {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Naming")
+    }
+}
+
+impl Inventory {
+    pub fn add(&mut self, source: &str, state: TableState) {
+        self.claims.extend(claim(&state).map(|table| (table, (source.to_owned(), state.name.clone()))));
+        self.states.insert(state.name.clone(), state);
+    }
+
+    pub fn has(&self, table: &TableName) -> bool {
+        self.is_among(&self.tables, table)
+    }
+
+    pub fn is_unmarked(&self, table: &TableName) -> bool {
+        self.is_among(&self.unmarked, table)
+    }
+
+    fn is_among(&self, tables: &BTreeSet<TableName>, table: &TableName) -> bool {
+        tables.contains(&table.folded())
+            || self.naming.0.as_ref().is_some_and(|it| tables.contains(&it.listed_name(table)))
+    }
+
+    /// Refuses a table that is kept for another than the source table `name`.
+    pub fn require_unclaimed(&self, table: &TableName, name: &TableName) -> Result<()> {
+        let is_own =
+            self.states.get(name).and_then(|it| it.replica.as_ref()).is_some_and(|it| it.layout.target == *table);
+        match self.claims.get(&table.claim_key()).filter(|_| !is_own) {
+            Some((source, owner)) => {
+                Err(Error::refused(format!("the warehouse's {table} is kept for {owner} of the source {source}"))
+                    .remedy("set `target_schema` or `target_table` for this table"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn state(&self, name: &TableName) -> Cow<'_, TableState> {
+        self.states.get(name).map_or_else(|| Cow::Owned(TableState::new(name.clone())), Cow::Borrowed)
+    }
+}
