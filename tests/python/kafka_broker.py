@@ -129,7 +129,9 @@ class Connection:
     def produce(self, request: Request) -> bytes:
         request.text(), request.numbers("hi")
         self.changed.notify_all()
-        answer = self.by_partition(request, lambda *it: pack("hqq", *self.cluster.produce(*it, request.blob()), -1))
+        answer = self.by_partition(
+            request, lambda topic, partition: pack("hqq", *self.cluster.produce(topic, partition, request.blob()), -1)
+        )
         return answer + THROTTLE
 
     def fetch(self, request: Request) -> bytes:

@@ -46,7 +46,8 @@ fn every_command_line_is_understood() {
     let folder = tempfile::tempdir().unwrap();
     for line in examples("sh").iter().flat_map(|example| example.lines()) {
         let words = Vec::from_iter(line.split('#').next().unwrap().split_whitespace());
-        match words[0] {
+        match words.first().copied().unwrap_or_default() {
+            "" => {}
             "wakeline" => {
                 let mut command = std::process::Command::new(support::binary("wakeline"));
                 let quoted = line.split('#').next().unwrap().split('"').enumerate();

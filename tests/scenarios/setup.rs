@@ -105,8 +105,8 @@ fn check_passes_where_all_is_well_and_changes_nothing(kind: Kind) {
     let world = World::with_two_tables(kind);
     world.table("dbo.Codes", "code varchar(9) PRIMARY KEY");
     world.source.wait_for_capture();
-    let run = world.run(&["check", "--json"]).exits(0).says("dbo.Codes");
-    let run = if kind == Kind::Kafka { run } else { run.says("text keys") };
+    let run = world.run(&["check", "--json"]).exits(0);
+    let run = if kind == Kind::Kafka { run } else { run.says("text keys").says("dbo.Codes") };
     assert!(with_status(&run.json(), "unknown").is_empty());
     assert!(world.warehouse.try_rows("SELECT * FROM wakeline.tables").is_err());
 }

@@ -62,6 +62,7 @@ fn from_init_to_repair() {
     world.warehouse.update("dbo.Orders", "v = 'wrong'", "id = 4");
     wakeline(&["reconcile"], 3).says("--repair");
     wakeline(&["reconcile", "--repair"], 0);
+    sync(0);
     wakeline(&["status"], 0).says("live");
     assert_eq!(world.rows(ORDERS), ["2|B", "3|lost", "4|d"]);
 }
