@@ -4,6 +4,7 @@
 //! `WAKELINE_SEED=n` replays one and prints what happens in it.
 
 mod batches;
+mod cursors;
 mod database;
 mod folding;
 mod invariants;
