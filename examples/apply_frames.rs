@@ -16,6 +16,7 @@ use rdkafka::{
     consumer::{Consumer, StreamConsumer},
     message::{Headers, OwnedMessage},
 };
+use serde::Deserialize;
 use serde_json::Value;
 use tokio_postgres::{Client, NoTls, Transaction};
 
@@ -27,6 +28,14 @@ struct Backlog {
     /// Each with its number, and its marker last.
     frames: VecDeque<(i64, Vec<OwnedMessage>)>,
     unfinished: Vec<OwnedMessage>,
+    /// Its last marker said that its table is no longer followed.
+    is_dormant: bool,
+}
+
+#[derive(Deserialize)]
+struct Marker {
+    frame: i64,
+    state: String,
 }
 
 #[tokio::main]
@@ -37,43 +46,50 @@ async fn main() -> Result<()> {
     };
     let (mut database, connection) = tokio_postgres::connect(postgres, NoTls).await?;
     tokio::spawn(connection);
-    let tables = "CREATE TABLE IF NOT EXISTS mirror (topic text, key text, row jsonb, PRIMARY KEY (topic, key));
-                  CREATE TABLE IF NOT EXISTS offsets (topic text PRIMARY KEY, next bigint)";
+    // Unlike jsonb, json can hold a NUL.
+    let tables = "CREATE TABLE IF NOT EXISTS mirror (topic text, key text, row json, PRIMARY KEY (topic, key));
+                  CREATE TABLE IF NOT EXISTS offsets (topic text PRIMARY KEY, next bigint, is_dormant bool)";
     database.batch_execute(tables).await?;
 
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", brokers).set("group.id", "apply_frames").set("enable.auto.commit", "false");
-    let consumer: StreamConsumer = config.set("isolation.level", "read_committed").create()?;
-    let mut start = TopicPartitionList::new();
+    // Messages that have expired unread must not be skipped.
+    config.set("isolation.level", "read_committed").set("auto.offset.reset", "error");
+    let (consumer, mut start, mut backlogs): (StreamConsumer, _, _) =
+        (config.create()?, TopicPartitionList::new(), BTreeMap::new());
     for topic in topics {
-        let next = database.query_opt("SELECT next FROM offsets WHERE topic = $1", &[topic]).await?;
-        start.add_partition_offset(topic, 0, next.map_or(Offset::Beginning, |row| Offset::Offset(row.get(0))))?;
+        let saved = database.query_opt("SELECT next, is_dormant FROM offsets WHERE topic = $1", &[topic]).await?;
+        let (next, is_dormant) = saved.map_or((Offset::Beginning, false), |it| (Offset::Offset(it.get(0)), it.get(1)));
+        start.add_partition_offset(topic, 0, next)?;
+        backlogs.insert(topic.as_str(), Backlog { is_dormant, ..Backlog::default() });
     }
     consumer.assign(&start)?;
 
-    let mut backlogs: BTreeMap<_, _> = topics.iter().map(|topic| (topic.as_str(), Backlog::default())).collect();
     loop {
         let message = consumer.recv().await?.detach();
         let backlog = backlogs.get_mut(message.topic()).ok_or("a message of another topic")?;
-        let frame = frame_of(&message)?;
+        let marker = marker(&message)?;
         backlog.unfinished.push(message);
-        backlog.frames.extend(frame.map(|frame| (frame, std::mem::take(&mut backlog.unfinished))));
-        apply_whole_frames(&mut database, &mut backlogs).await?;
+        if let Some(Marker { frame, state }) = marker {
+            backlog.frames.push_back((frame, std::mem::take(&mut backlog.unfinished)));
+            backlog.is_dormant = state == "dormant";
+            apply_whole_frames(&mut database, &mut backlogs).await?;
+        }
     }
 }
 
-/// The number of the frame that a marker ends.
-fn frame_of(message: &OwnedMessage) -> Result<Option<i64>> {
-    let marker =
-        message.headers().and_then(|headers| headers.iter().find(|header| header.key == "wakeline.frame")?.value);
-    Ok(marker.map(serde_json::from_slice::<Value>).transpose()?.and_then(|marker| marker["frame"].as_i64()))
+fn marker(message: &OwnedMessage) -> Result<Option<Marker>> {
+    let header = message.headers().and_then(|all| all.iter().find(|header| header.key == "wakeline.frame")?.value);
+    Ok(header.map(serde_json::from_slice).transpose()?)
 }
 
 /// A frame is whole once every topic has reached its marker, or a later one if the topic joined the group later.
 async fn apply_whole_frames(database: &mut Client, backlogs: &mut BTreeMap<&str, Backlog>) -> Result<()> {
-    while let Some(oldest) = backlogs.values().map(|backlog| Some(backlog.frames.front()?.0)).min().flatten() {
+    let next = |backlog: &Backlog| Some(backlog.frames.front()?.0);
+    let is_awaited = |backlog: &&Backlog| !backlog.is_dormant || !backlog.frames.is_empty();
+    while let Some(oldest) = backlogs.values().filter(is_awaited).map(next).min().flatten() {
         let transaction = database.transaction().await?;
-        for backlog in backlogs.values_mut().filter(|backlog| backlog.frames[0].0 == oldest) {
+        for backlog in backlogs.values_mut().filter(|backlog| next(backlog) == Some(oldest)) {
             for message in backlog.frames.pop_front().into_iter().flat_map(|(_, messages)| messages) {
                 apply(&transaction, &message).await?;
             }
@@ -84,19 +100,22 @@ async fn apply_whole_frames(database: &mut Client, backlogs: &mut BTreeMap<&str,
 }
 
 async fn apply(transaction: &Transaction<'_>, message: &OwnedMessage) -> Result<()> {
+    // The rows of a table without a key are only ever added, or truncated.
     let (topic, key) = (message.topic(), message.key_view::<str>().transpose()?);
+    let key = key.map_or(message.offset().to_string(), String::from);
     let event: Value = message.payload().map(serde_json::from_slice).transpose()?.unwrap_or_default();
     match event["op"].as_str() {
         Some("t") => transaction.execute("DELETE FROM mirror WHERE topic = $1", &[&topic]).await?,
         Some("d") => transaction.execute("DELETE FROM mirror WHERE topic = $1 AND key = $2", &[&topic, &key]).await?,
         Some(_) => {
-            let sql = "INSERT INTO mirror VALUES ($1, $2, $3::text::jsonb) ON CONFLICT (topic, key) DO UPDATE SET row = excluded.row";
+            let sql = "INSERT INTO mirror VALUES ($1, $2, $3::text::json) ON CONFLICT (topic, key) DO UPDATE SET row = excluded.row";
             transaction.execute(sql, &[&topic, &key, &event["after"].to_string()]).await?
         }
-        // A tombstone or a marker.
         None => {
-            let sql = "INSERT INTO offsets VALUES ($1, $2) ON CONFLICT (topic) DO UPDATE SET next = excluded.next";
-            transaction.execute(sql, &[&topic, &(message.offset() + 1)]).await?
+            let Some(marker) = marker(message)? else { return Ok(()) };
+            let sql =
+                "INSERT INTO offsets VALUES ($1, $2, $3) ON CONFLICT (topic) DO UPDATE SET next = $2, is_dormant = $3";
+            transaction.execute(sql, &[&topic, &(message.offset() + 1), &(marker.state == "dormant")]).await?
         }
     };
     Ok(())

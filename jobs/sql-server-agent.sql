@@ -4,6 +4,8 @@
 -- The jobs run as a Windows account of their own, through a CmdExec proxy. Make its credential first:
 --   CREATE CREDENTIAL Wakeline WITH IDENTITY = N'DOMAIN\wakeline', SECRET = N'its password';
 -- The account must be able to read the config and write to its folder. Database Mail must be on for the operator.
+-- The jobs set no variables, so give the config Integrated Security=True or a password_file.
+-- Only SQL Server on Windows has CmdExec; for Linux, Managed Instance and RDS, use another scheduler.
 DECLARE @program nvarchar(400), @config nvarchar(400), @credential sysname, @operator sysname, @email nvarchar(100);
 SET @program = N'C:\Program Files\Wakeline\wakeline.exe';
 SET @config = N'C:\ProgramData\Wakeline\wakeline.toml';

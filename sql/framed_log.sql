@@ -2,6 +2,10 @@
 -- Run this once in the source database, which must allow snapshot isolation. Then list each log, like
 --     INSERT dbo.wakeline_logs (log_schema, log_table) VALUES (N'dbo', N'Orders_log');
 -- and schedule the procedure with jobs/stamp-frames.sql.
+
+-- The procedure keeps these. sqlcmd turns the second off, and then a log with a filtered index cannot be written.
+SET ANSI_NULLS ON;
+SET QUOTED_IDENTIFIER ON;
 CREATE TABLE dbo.wakeline_logs (
     log_schema sysname NOT NULL,
     log_table sysname NOT NULL,

@@ -12,6 +12,11 @@ SELECT p.object_id AS table_id, p.partition_id AS id, p.[rows],
 FROM sys.partitions AS p
 WHERE p.object_id IN (NULL) AND p.index_id IN (0, 1);
 
+IF COL_LENGTH(N'sys.tables', N'is_memory_optimized') IS NULL
+    SELECT 0 AS id WHERE 1 = 0;
+ELSE
+    EXEC (N'SELECT object_id AS id FROM sys.tables WHERE object_id IN (NULL) AND is_memory_optimized = 1;');
+
 -- From 2016 on, a SELECT can get other values and fewer rows than CDC does: masked columns, and row-level security.
 IF OBJECT_ID(N'sys.masked_columns') IS NOT NULL
     EXEC (N'SELECT object_id AS table_id, column_id FROM sys.masked_columns

@@ -131,11 +131,15 @@ pub async fn init(path: &Path, mut arguments: InitArguments, console: &Console) 
             .remedy("connect as a DBA, and name Wakeline's own login with --login"));
     }
     let login = arguments.login.as_deref().or(server.user.as_deref().filter(|_| !health.is_owner));
+    let user = match login.filter(|_| health.needs_agent()) {
+        Some(login) => source.user_of(login).await?,
+        None => None,
+    };
     let scripts = script::write(
         &usable,
         &health,
         &survey,
-        &Wishes { database: &server.database, retention: arguments.retention, login },
+        &Wishes { database: &server.database, retention: arguments.retention, login, user },
     );
     let (setup_path, undo_path) = (path.with_extension("setup.sql"), path.with_extension("undo.sql"));
     write_script(&setup_path, &scripts.setup)?;

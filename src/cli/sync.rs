@@ -14,7 +14,7 @@ use crate::{
     config::{Config, Shard},
     engine::{self, Faults, Outcome, Pass},
     error::{Error, Kind, Result},
-    model::NamePattern,
+    model::{NamePattern, Storage},
     monitor::{Monitor, replace_file},
     report::{self, Console},
     source::{Source, SqlServerSource},
@@ -27,6 +27,9 @@ const SLOW_BEAT: Duration = Duration::from_secs(30);
 
 /// Nothing tells of the changes to a polled table but a pass.
 const POLL_BEAT: Duration = Duration::from_secs(1);
+
+/// Kafka has no lock to wait for: starting again fences the other run, which is first given this long.
+const FENCED_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct SyncArguments {
@@ -177,10 +180,10 @@ impl<'a> Runner<'a> {
                         tracing::error!("{error}");
                     }
                     self.source.reset();
-                    pause = if error.kind == Kind::Locked {
-                        interval
-                    } else {
-                        (pause * 2).clamp(Duration::from_secs(1), SLOW_BEAT)
+                    pause = match error.kind {
+                        Kind::Locked if self.config.policy.storage == Storage::Events => FENCED_PAUSE,
+                        Kind::Locked => interval,
+                        _ => (pause * 2).clamp(Duration::from_secs(1), SLOW_BEAT),
                     };
                     tokio::time::sleep(pause).await;
                 }

@@ -59,6 +59,8 @@ pub struct SourceConfig {
 pub struct Policy {
     pub rules: Rules,
     pub storage: Storage,
+    /// The target has no transactions, so its rows can be ahead of their positions.
+    pub converges: bool,
     pub shard: Option<Shard>,
     /// `None`: reload, unless the tables are large.
     pub on_gap: Option<OnGap>,
@@ -75,6 +77,7 @@ impl Default for Policy {
         Self {
             rules: Rules::default(),
             storage: Storage::Companions,
+            converges: false,
             shard: None,
             on_gap: None,
             manage_capture: false,
@@ -117,6 +120,7 @@ impl Config {
         let policy = Policy {
             rules: Rules::new(file.table)?,
             storage: target.storage(),
+            converges: target.kind == TargetKind::ClickHouse,
             shard: None,
             on_gap: file.source.on_gap,
             manage_capture: file.source.manage_capture,

@@ -30,6 +30,7 @@ pub struct TableRule {
     #[serde(default, with = "humantime_serde")]
     pub every: Option<Duration>,
     pub log: Option<NamePattern>,
+    pub snapshot: Option<bool>,
     #[serde(rename = "where")]
     pub filter: Option<String>,
     pub include: Option<Vec<String>>,
@@ -113,6 +114,7 @@ impl TableRule {
             max_transaction: None,
             every: None,
             log: None,
+            snapshot: None,
             filter: None,
             include: None,
             exclude: Vec::new(),

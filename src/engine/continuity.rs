@@ -17,13 +17,13 @@ pub enum Continuity {
 
 pub const REPLACED: Continuity = Continuity::Rewound("its database or recovery fork has another identity");
 
-pub fn continuity(replica: &Replica, survey: &Survey) -> Continuity {
+pub fn continuity(replica: &Replica, survey: &Survey, converges: bool) -> Continuity {
     let position = &replica.position;
     let same_identity = position.identity.as_ref().zip(survey.identity.as_ref()).map(|(then, now)| then == now);
     // A load is planned again with the survey that it began from, which was not asked about its own head.
     let is_anchored = position.anchor.is_some_and(|it| survey.head == Some(it) || survey.known_commits.contains(&it));
-    // Copied rows can be newer than the position, so its row says nothing about them.
-    let is_ahead = replica.unsettled.is_some() || replica.load.is_some();
+    // Rows that were copied, or written without a transaction, can be newer than the position and its row.
+    let is_ahead = converges || replica.unsettled.is_some() || replica.load.is_some();
     if same_identity == Some(false) && (is_ahead || !is_anchored) {
         return REPLACED;
     }

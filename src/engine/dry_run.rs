@@ -52,7 +52,15 @@ async fn try_change_table(source: &dyn Source, name: &TableName, replica: &Repli
 }
 
 fn bare_reading(name: &TableName, layout: Arc<Layout>) -> Reading {
-    Reading { table: name.clone(), layout, instance: String::new(), index: None, old_images: false, polling: None }
+    Reading {
+        table: name.clone(),
+        layout,
+        instance: String::new(),
+        index: None,
+        old_images: false,
+        uses_snapshots: false,
+        polling: None,
+    }
 }
 
 /// Holds the tables whose next layout the source refuses.

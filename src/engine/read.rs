@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use tokio::time::Instant;
+use tokio::{
+    runtime::{Handle, RuntimeFlavor},
+    task::block_in_place,
+    time::Instant,
+};
 
 use super::{
     Pass,
@@ -69,13 +73,19 @@ impl Folded {
                 folded.events = Some(Events { changes: rows, timeline });
             }
             timeline => {
-                let mut fold = |layout: &Layout| fold(&mut rows, layout, reading.old_images, timeline.as_ref(), memory);
+                let mut fold =
+                    |layout: &Layout| aside(|| fold(&mut rows, layout, reading.old_images, timeline.as_ref(), memory));
                 folded.applied = replica.feeds_table().then(|| fold(&reading.layout)).transpose()?;
                 folded.kept = replica.load.is_some().then(|| fold(&reading.layout.mirrored())).transpose()?;
             }
         }
         Ok(Self { millis: started.elapsed().as_millis() as u64, ..folded })
     }
+}
+
+/// Long work must not keep the runtime from other tables' streams, or from renewing a lease.
+fn aside<T>(work: impl FnOnce() -> T) -> T {
+    if Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread { work() } else { block_in_place(work) }
 }
 
 fn count_events(changes: &mut Spool, layout: &Layout) -> Result<(u64, u64)> {

@@ -91,6 +91,8 @@ pub struct Identity {
 pub struct SourceTable {
     pub id: i32,
     pub is_view: bool,
+    /// A memory-optimized table has no CDC or Change Tracking, and cannot be read under snapshot isolation.
+    pub is_in_memory: bool,
     /// CDC is enabled, whether or not the login may read the changes. The rest is filled in only if so, or if it is
     /// polled.
     pub tracked: bool,

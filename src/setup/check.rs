@@ -101,8 +101,15 @@ pub async fn check(config: &Config, source: &SqlServerSource, target: &mut dyn T
     }
     .await;
     if let Some(advice) = list.attempt("warehouse", advice) {
-        if advice.obstacles.is_empty() {
-            list.ok("warehouse", "it can be reached and written");
+        match (advice.obstacles.is_empty(), advice.are_rights_unknown) {
+            (true, true) => list.add(
+                Grade::Unknown,
+                "warehouse",
+                "it can be reached, and does not tell whether it can be written",
+                "the first sync names any right that is missing",
+            ),
+            (true, false) => list.ok("warehouse", "it can be reached and written"),
+            (false, _) => {}
         }
         advice.obstacles.into_iter().for_each(|error| list.error(Grade::Failed, "warehouse", error));
         advice.cautions.into_iter().for_each(|error| list.error(Grade::Warning, "warehouse", error));
@@ -169,7 +176,10 @@ fn capture(list: &mut Checklist, config: &Config, health: &Health) {
 }
 
 fn effects(list: &mut Checklist, config: &Config, health: &Health, tables: &[Candidate<'_>], allows_snapshots: bool) {
-    let lift = "EXEC sys.sp_configure N'max text repl size', -1; RECONFIGURE;";
+    let lift = match health.needs_agent() {
+        true => "EXEC sys.sp_configure N'max text repl size', -1; RECONFIGURE;",
+        false => super::script::AZURE_TEXT_LIMIT,
+    };
     match (tables.iter().find(|table| table.has_large_values()), health.text_limit) {
         (None, _) | (_, Some(-1 | 2_147_483_647)) => {}
         (Some(table), Some(limit)) => {

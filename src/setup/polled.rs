@@ -7,7 +7,7 @@ use super::{
 use crate::{
     config::Config,
     engine::poll,
-    model::{Health, Origin, Place, Survey, TableName, Via, bracket, render},
+    model::{Health, Origin, Place, Storage, Survey, TableName, Via, bracket, render},
     source::{Poller, Reading, Span},
 };
 
@@ -47,7 +47,11 @@ pub(super) async fn check(
                 match health.needs_agent() {
                     _ if survey.read_only => "read from the primary, or raise `max_transaction`".into(),
                     true => "in master: GRANT VIEW SERVER STATE TO the login; or raise `max_transaction`".into(),
-                    false => format!("GRANT VIEW DATABASE STATE TO {};", bracket(&health.user)),
+                    false => format!(
+                        "GRANT VIEW DATABASE STATE TO {}; on Basic, S0, S1 or in an elastic pool, add the login to the \
+                         server role ##MS_ServerStateReader##; or raise `max_transaction`",
+                        bracket(&health.user)
+                    ),
                 },
             ),
             None => {}
@@ -55,6 +59,15 @@ pub(super) async fn check(
     }
     for reading in readings {
         indexes(list, reading, survey);
+        if reading.via().misses_deletes() && reading.layout.storage == Storage::Events {
+            let message = "its `via` sees no deletes and Kafka has no reconcile, so consumers keep deleted rows";
+            list.add(
+                Grade::Warning,
+                &reading.table.to_string(),
+                message,
+                "choose another `via`, or reload it at times",
+            );
+        }
         if reading.via() == Via::FramedLog {
             let nothing = Span { column: Some(0), after: Some(Place::after(i64::MAX)), ..Span::default() };
             let read = async { poll::read_spans(&mut *poller.reader(None).await?, reading, &[nothing]).await };

@@ -20,10 +20,14 @@ pub fn propose(candidate: &Candidate<'_>, health: &Health, without: &[Via]) -> O
         |id: &i32| table.indexes.first().is_some_and(|it| it.columns.len() == 1 && it.columns[0].id == *id);
     let timestamps = timestamps(&table.columns);
     let options = [
-        (Via::Cdc, has_key && !table.is_view && (table.tracked || health.has_cdc()), "it sees every change".into()),
+        (
+            Via::Cdc,
+            has_key && !table.is_view && (table.tracked || health.has_cdc() && !table.is_in_memory),
+            "it sees every change".into(),
+        ),
         (
             Via::ChangeTracking,
-            has_key && table.indexes.iter().any(|index| index.primary),
+            has_key && !table.is_in_memory && table.indexes.iter().any(|index| index.primary),
             "it has a primary key; this sees deletes too".into(),
         ),
         (

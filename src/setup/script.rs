@@ -18,11 +18,15 @@ With CDC on a table, the application will notice:
   - The transaction log cannot be reused while capture is stopped, even under simple recovery.
   - The change tables take room in the database for as long as the retention.";
 
+pub const AZURE_TEXT_LIMIT: &str = "Azure SQL Database cannot lift the limit on large values. Leave such columns out of capture, or use another `via`.";
+
 pub struct Wishes<'a> {
     pub database: &'a str,
     pub retention: Duration,
     /// The login to give the least that Wakeline needs.
     pub login: Option<&'a str>,
+    /// Its user in the database, if it has one already.
+    pub user: Option<String>,
 }
 
 pub struct Scripts {
@@ -61,6 +65,7 @@ fn database_steps(tables: &[&Candidate<'_>], health: &Health, wishes: &Wishes<'_
     if tables.iter().any(|table| table.has_large_values()) && health.text_limit != Some(-1) {
         let set = |limit: i64| format!("EXEC sys.sp_configure N'max text repl size', {limit}; RECONFIGURE;");
         steps.push(match health.is_rds {
+            _ if !health.needs_agent() => Step(AZURE_TEXT_LIMIT, String::new(), None),
             true => Step(
                 "First set `max text repl size (b)` to 2147483647 in the instance's parameter group.",
                 String::new(),
@@ -155,13 +160,20 @@ fn grant_steps(tables: &[&Candidate<'_>], wishes: &Wishes<'_>) -> Vec<Step> {
     let Some(login) = wishes.login else { return Vec::new() };
     let comment = "The least that Wakeline needs: to read the tables, and to see whether capture is at work.";
     let exists = |name: &str| format!("EXISTS (SELECT 1 FROM sys.database_principals WHERE name = {})", literal(name));
-    let user = bracket(login);
+    let user = wishes.user.as_deref().unwrap_or(login);
+    if user == "dbo" {
+        return Vec::new();
+    }
     let membership = |role: &str| {
-        let call = |verb| format!("EXEC sys.sp_{verb}rolemember {}, {};", literal(role), literal(login));
-        Step(comment, call("add"), Some(format!("IF {} AND {} {}", exists(role), exists(login), call("drop"))))
+        let call = |verb| format!("EXEC sys.sp_{verb}rolemember {}, {};", literal(role), literal(user));
+        Step(comment, call("add"), Some(format!("IF {} AND {} {}", exists(role), exists(user), call("drop"))))
     };
     let mut steps = vec![
-        Step(comment, format!("IF NOT {} CREATE USER {user} FOR LOGIN {user};", exists(login)), None),
+        Step(
+            comment,
+            format!("IF NOT {} CREATE USER {} FOR LOGIN {};", exists(user), bracket(user), bracket(login)),
+            None,
+        ),
         Step(
             comment,
             format!("IF NOT {} CREATE ROLE {ROLE};", exists(ROLE)),

@@ -72,6 +72,11 @@ struct TableRow {
 }
 
 #[derive(Deserialize)]
+struct IdRow {
+    id: i32,
+}
+
+#[derive(Deserialize)]
 struct PartitionRow {
     table_id: i32,
     id: i64,
@@ -173,7 +178,8 @@ impl Catalog {
         let ids: BTreeSet<_> =
             listed.iter().map(|table| table.id).chain(instances.iter().map(|it| it.source_object_id)).collect();
         let mut results = connection.query(&for_tables(include_str!("../../sql/tables.sql"), &ids), &[]).await?;
-        let (described, partitions, veiled) = (results.rows::<TableRow>()?, results.rows()?, results.all_rows()?);
+        let (described, partitions) = (results.rows::<TableRow>()?, results.rows()?);
+        let (in_memory, veiled) = (results.rows::<IdRow>()?, results.all_rows()?);
         self.refresh_shapes(connection, &described).await?;
         tables.retain(|table| !ids.contains(&table.id));
         tables.extend(described);
@@ -181,7 +187,10 @@ impl Catalog {
         self.refresh_captured(connection, &instances).await?;
         let mut tables = self.assemble(tables, instances, partitions, veiled);
         let tracked: HashMap<_, _> = tracked.into_iter().map(|row| (row.table_id, row.tracking)).collect();
-        tables.values_mut().for_each(|table| table.tracking = tracked.get(&table.id).copied());
+        for table in tables.values_mut() {
+            table.tracking = tracked.get(&table.id).copied();
+            table.is_in_memory = in_memory.iter().any(|row| row.id == table.id);
+        }
         Ok(Survey {
             head,
             oldest,

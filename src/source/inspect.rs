@@ -6,13 +6,18 @@ use serde::Deserialize;
 use super::SqlServerSource;
 use crate::{
     error::{Error, Result},
-    model::{Health, Lsn, Survey},
+    model::{Health, Lsn, Survey, literal},
 };
 
 #[derive(Deserialize)]
 struct Job {
     job_type: String,
     retention: Option<i64>,
+}
+
+#[derive(Deserialize)]
+struct User {
+    name: String,
 }
 
 impl SqlServerSource {
@@ -35,6 +40,12 @@ impl SqlServerSource {
         let mut catalog = self.catalog.lock().await.of_every_table();
         let survey = catalog.survey(self.pool.lease().await?.connection().await?, &[], &[]).await;
         survey.map_err(Error::about_the_run)
+    }
+
+    /// The name that a login has in the database. Azure SQL Database cannot be asked.
+    pub async fn user_of(&self, login: &str) -> Result<Option<String>> {
+        let sql = format!("SELECT name FROM sys.database_principals WHERE sid = SUSER_SID({});", literal(login));
+        Ok(self.query(&sql, &[]).await?.rows::<User>()?.pop().map(|user| user.name))
     }
 
     pub async fn run_script(&self, script: &str) -> Result<()> {

@@ -34,6 +34,8 @@ pub struct Reading {
     pub index: Option<UniqueIndex>,
     /// An update can change the key's bytes in place, so the fold needs the old images too.
     pub old_images: bool,
+    /// Whether its rows are read under snapshot isolation, which neither waits for writers nor holds them up.
+    pub uses_snapshots: bool,
     /// For a table without CDC.
     pub polling: Option<Arc<Polling>>,
 }

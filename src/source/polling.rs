@@ -5,7 +5,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use chrono::Utc;
 
-use super::{Poller, Reader, Reading, Span, SqlServerSource, Substituted, ranges::Parameters, spans::Spans};
+use super::{
+    Poller, Reader, Reading, Span, SqlServerSource, Substituted, ranges::Parameters, spans::Spans, sqlserver::isolated,
+};
 use crate::{
     error::{Error, Result},
     model::{Place, Via, Watch},
@@ -30,7 +32,8 @@ impl Poller for SqlServerSource {
             let mut parameters = Parameters::default();
             let statements = spans.iter().map(|(reading, span)| Spans::of(reading).top(span, &mut parameters));
             let sql = statements.collect::<Result<String>>()?;
-            let mut results = self.query_tables(&sql, parameters.values).await?;
+            let in_snapshot = spans.iter().all(|(reading, _)| reading.uses_snapshots);
+            let mut results = self.query_tables(&sql, in_snapshot, parameters.values).await?;
             for (reading, span) in spans {
                 tops.push(results.rows()?.pop().map(|found| Spans::of(reading).place(span, found)).transpose()?);
             }
@@ -40,7 +43,7 @@ impl Poller for SqlServerSource {
 
     async fn first_page(&self, reading: &Reading, span: &Span, rows: u64) -> Result<Option<Span>> {
         let spans = Spans::of(reading);
-        let found = self.find_end(&spans.order(span), &spans.range(span), rows).await?;
+        let found = self.find_end(reading, &spans.order(span), &spans.range(span), rows).await?;
         found.map(|(end, shared)| Ok(Span { up_to: Some(spans.place(span, end)?), shared, ..span.clone() })).transpose()
     }
 
@@ -71,7 +74,7 @@ impl Reader for SpanReader<'_> {
     async fn read(&mut self, reading: &Reading, span: &Span, page: u64, sink: Sink<'_>) -> Result<Substituted> {
         let ((sql, parameters), mut decoder) = (Spans::of(reading).select(span, page)?, decoder(reading));
         let Some(snapshot) = &mut self.snapshot else {
-            return self.source.stream(&self.source.isolated(&sql), &parameters, decoder, sink).await;
+            return self.source.stream(&isolated(&sql, reading.uses_snapshots), &parameters, decoder, sink).await;
         };
         snapshot.stream(&sql, &parameters, &mut decoder, sink).await?;
         Ok(decoder.substituted)

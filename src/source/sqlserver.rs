@@ -1,10 +1,6 @@
 //! The [`Source`] that is SQL Server.
 
-use std::{
-    collections::BTreeMap,
-    slice,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use std::{collections::BTreeMap, slice, sync::atomic::Ordering};
 
 use async_trait::async_trait;
 use tokio::sync::Mutex;
@@ -23,17 +19,12 @@ use crate::{
 pub struct SqlServerSource {
     pub(super) pool: Pool,
     pub(super) catalog: Mutex<Catalog>,
-    allows_snapshots: AtomicBool,
 }
 
 impl SqlServerSource {
     /// The rules say which tables are polled, and so must be surveyed though they have no CDC.
     pub fn new(settings: ServerSettings, connections: usize, rules: Rules) -> Self {
-        Self {
-            pool: Pool::new(settings, connections),
-            catalog: Catalog::new(rules).into(),
-            allows_snapshots: false.into(),
-        }
+        Self { pool: Pool::new(settings, connections), catalog: Catalog::new(rules).into() }
     }
 
     pub(super) async fn query(&self, sql: &str, parameters: &[Parameter]) -> Result<Results> {
@@ -41,22 +32,28 @@ impl SqlServerSource {
     }
 
     /// For a question about the rows of users' tables.
-    pub(super) async fn query_tables(&self, sql: &str, mut parameters: Vec<Parameter>) -> Result<Results> {
+    pub(super) async fn query_tables(
+        &self,
+        sql: &str,
+        in_snapshot: bool,
+        mut parameters: Vec<Parameter>,
+    ) -> Result<Results> {
         // In a plain batch, an error would leave the connection at the wrong level of isolation.
         parameters.extend(parameters.is_empty().then_some(Parameter::Integer(0)));
-        self.query(&self.isolated(sql), &parameters).await
+        self.query(&isolated(sql, in_snapshot), &parameters).await
     }
 
     /// The bound about `rows` rows into a range, and how many leading columns it shares with the range's start.
     pub(super) async fn find_end(
         &self,
+        reading: &Reading,
         order: &Order<'_>,
         range: &Range,
         rows: u64,
     ) -> Result<Option<(BTreeMap<String, String>, usize)>> {
         for shared in order.levels(range.start.as_ref()) {
             let (sql, parameters) = order.find_end(range, shared, rows)?;
-            if let Some(found) = self.query_tables(&sql, parameters).await?.rows()?.pop() {
+            if let Some(found) = self.query_tables(&sql, reading.uses_snapshots, parameters).await?.rows()?.pop() {
                 return Ok(Some((found, shared)));
             }
         }
@@ -74,14 +71,13 @@ impl SqlServerSource {
         lease.stream(sql, parameters, &mut decoder, sink).await?;
         Ok(decoder.substituted)
     }
+}
 
-    /// Where the database allows it, reading a user's table neither waits for writers nor holds them up.
-    pub(super) fn isolated(&self, sql: &str) -> String {
-        if !self.allows_snapshots.load(Ordering::Relaxed) {
-            return sql.to_owned();
-        }
-        format!("SET TRANSACTION ISOLATION LEVEL SNAPSHOT; {sql} SET TRANSACTION ISOLATION LEVEL READ COMMITTED;")
+pub(super) fn isolated(sql: &str, in_snapshot: bool) -> String {
+    if !in_snapshot {
+        return sql.to_owned();
     }
+    format!("SET TRANSACTION ISOLATION LEVEL SNAPSHOT; {sql} SET TRANSACTION ISOLATION LEVEL READ COMMITTED;")
 }
 
 #[async_trait]
@@ -90,7 +86,6 @@ impl Source for SqlServerSource {
         let mut catalog = self.catalog.lock().await;
         let mut lease = self.pool.lease().await?;
         let survey = catalog.survey(lease.connection().await?, commits, known).await.map_err(Error::about_the_run)?;
-        self.allows_snapshots.store(survey.allows_snapshots, Ordering::Relaxed);
         self.pool.is_recent_server.store(catalog.major_version >= 11, Ordering::Relaxed);
         Ok(survey)
     }
@@ -139,14 +134,15 @@ impl Source for SqlServerSource {
             return Ok(None);
         }
         let rest = Range { start, ..Range::default() };
-        let Some((found, shared)) = self.find_end(&order, &rest, rows).await? else { return Ok(Some(rest)) };
+        let Some((found, shared)) = self.find_end(reading, &order, &rest, rows).await? else { return Ok(Some(rest)) };
         let end = RangeBound { order: order.name(), values: found.into_values().collect() };
         Ok(Some(Range { end: Some(end), shared, ..rest }))
     }
 
     async fn rows(&self, reading: &Reading, range: &Range, sink: Sink<'_>) -> Result<Substituted> {
         let (sql, parameters) = Order::of(reading).select(reading, range)?;
-        self.stream(&self.isolated(&sql), &parameters, Decoder::for_rows(&reading.layout), sink).await
+        self.stream(&isolated(&sql, reading.uses_snapshots), &parameters, Decoder::for_rows(&reading.layout), sink)
+            .await
     }
 
     async fn mark(&self) -> Result<Mark> {

@@ -114,6 +114,8 @@ pub trait Target: Send {
 pub struct Advice {
     pub obstacles: Vec<Error>,
     pub cautions: Vec<Error>,
+    /// Only writing would show whether the login may write.
+    pub are_rights_unknown: bool,
 }
 
 pub struct Fit {

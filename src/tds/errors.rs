@@ -46,6 +46,7 @@ pub fn from_server(code: u32, class: i32, message: &str, role: Role) -> Error {
         4060 | 916 => (Kind::Failed, Some("check the database name, and that the login has a user in it")),
         1101 | 1105 | 9002 | 40544 => (Kind::Failed, Some("make room in the database, its log or tempdb")),
         3906 => (Kind::Failed, Some("make the database writable, or connect to the primary")),
+        3952 | 7420 | 41332 if role == Role::Source => (Kind::Refused, Some("set `snapshot = false` for this table")),
         511 | 1701 => (Kind::Refused, Some("its rows are too wide to stage; name some of its columns in `exclude`")),
         229 | 230 | 262 | 2760 => (Kind::Refused, Some("grant the permission; `wakeline check` gives the SQL")),
         547 | 515 | 2601 | 2627 | 5074 if role == Role::Target => {

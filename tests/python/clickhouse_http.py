@@ -1,6 +1,6 @@
 """ClickHouse's own engine, from chdb, behind as much of its HTTP interface as a client needs.
 
-Usage: clickhouse_http.py FOLDER PASSWORD. It prints its port, and ends when standard input closes.
+Usage: clickhouse_http.py FOLDER PASSWORD [RIGHTS]. It prints its port, and ends when standard input closes.
 
 chdb runs no distributed DDL and no replication. So a statement for the cluster `c1`, which has this one server, is
 parsed as it came and then run without those two; its Distributed tables are real.
@@ -19,7 +19,9 @@ from chdb.session import Session
 
 CONFIG = """<clickhouse><tcp_port>9</tcp_port>
 <remote_servers><c1><shard><replica><host>127.0.0.1</host><port>9</port></replica></shard></c1></remote_servers>
-</clickhouse>"""
+{}</clickhouse>"""
+USERS = """<clickhouse><profiles><default/></profiles><users><default><password/><networks><ip>::/0</ip></networks>
+<profile>default</profile><grants><query>GRANT {} ON *.*</query></grants></default></users></clickhouse>"""
 OF_THE_REQUEST = {"query", "default_format", "wait_end_of_query"}
 
 
@@ -99,7 +101,11 @@ class Server(ThreadingHTTPServer):
 
 def main() -> None:
     folder, Handler.password = Path(sys.argv[1]), sys.argv[2]
-    (folder / "config.xml").write_text(CONFIG)
+    users = ""
+    if rights := sys.argv[3:]:
+        (folder / "users.xml").write_text(USERS.format(rights[0]))
+        users = f"<users_config>{folder / 'users.xml'}</users_config>"
+    (folder / "config.xml").write_text(CONFIG.format(users))
     Handler.place = f"{folder / 'data'}?config-file={folder / 'config.xml'}"
     # The engine stays up for as long as one session is open.
     engine = Session(Handler.place)

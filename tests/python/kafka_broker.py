@@ -2,7 +2,8 @@
 topics, size limits, TLS and SASL. It has never been compared with Kafka, and does not drop repeated batches.
 
 It prints its port, and ends when standard input closes. While FOLDER has a file `no-commits`, it drops the connection
-of any producer that tries to end a transaction.
+of any producer that tries to end a transaction. While it has a file `no-start` with a transactional id, it drops that
+of a producer that starts under the id, and makes the file `refused`.
 """
 
 import argparse
@@ -85,6 +86,7 @@ class Connection:
             SASL_HANDSHAKE: (1, self.handshake),
             API_VERSIONS: (0, lambda _: pack("h", 0) + self.versions()),
             19: (4, self.create_topics),
+            20: (1, self.delete_topics),
             INIT_PRODUCER_ID: (3, self.init_producer),
             24: (0, self.add_partitions),
             END_TXN: (0, self.end_transaction),
@@ -181,6 +183,12 @@ class Connection:
 
         return THROTTLE + array(create(request.text()) for _ in request.each())
 
+    def delete_topics(self, request: Request) -> bytes:
+        def delete(name: str) -> bytes:
+            return text(name) + pack("h", 0 if self.cluster.topics.pop(name, None) else UNKNOWN_TOPIC)
+
+        return THROTTLE + array(delete(request.text()) for _ in request.each())
+
     def describe_configs(self, request: Request) -> bytes:
         kind, name = request.numbers("ib")[1], request.text()
         config = {"cleanup.policy": "delete"} | self.cluster.topics[name].config
@@ -189,6 +197,9 @@ class Connection:
 
     def init_producer(self, request: Request) -> bytes:
         name = request.take(request.numbers("bB")[1] - 1).decode()
+        if (switch := self.options.folder / "no-start").exists() and switch.read_text() == name:
+            switch.with_name("refused").touch()
+            raise ConnectionError
         timeout, known_id, known_epoch = request.numbers("iqh")
         producer = self.cluster.start_producer(name, timeout / 1000, (known_id, known_epoch))
         self.changed.notify_all()

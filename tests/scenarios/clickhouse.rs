@@ -1,10 +1,11 @@
 //! What is particular to ClickHouse: its types, its lack of transactions and locks, and clusters.
 
-use support::{ClickHouse, Kind, Then, World, wait_until, workload::Workload};
+use support::{ClickHouse, Kind, Proxy, Then, World, numbers, wait_until, workload::Workload};
 
 use crate::{
     ORDERS,
     faults::{READ, paused_sync},
+    loads::COPY,
     type_cases::CASES,
 };
 
@@ -77,6 +78,77 @@ fn a_frame_whose_position_was_not_written_is_replayed_without_harm() {
     }
 }
 
+/// Kills a run when it has written all of its next commit but the positions.
+fn kill_before_the_positions(world: &World, proxy: &Proxy, arguments: &[&str]) {
+    world.source.wait_for_capture();
+    let acted = proxy.acted();
+    proxy.before("wakeline.tables+FORMAT", 0, || Then::Stall);
+    let running = world.start(arguments);
+    wait_until("the run stalls", || proxy.acted() > acted);
+    running.kill();
+}
+
+#[test]
+fn a_restore_is_noticed_though_it_took_back_only_rows_without_a_position() {
+    let mut world = World::with_two_tables(Kind::ClickHouse);
+    world.configure("[[table]]\nname = 'Orders'");
+    let proxy = world.proxy_target();
+    world.sync();
+    world.undo_by_restore(|world| {
+        world.sql("INSERT dbo.Orders VALUES (4, 'only here')");
+        kill_before_the_positions(world, &proxy, &["sync"]);
+    });
+    assert_eq!(world.rows(ORDERS).len(), 4);
+    assert_eq!(world.sync_exits(3).alerts(), ["rewind dbo.Orders"]);
+    world.run(&["reload", "Orders"]).exits(0);
+    assert_eq!(world.rows(ORDERS), crate::FIRST_ROWS);
+}
+
+#[test]
+fn a_killed_reload_leaves_an_unfinished_load_its_changes() {
+    let world = World::new(Kind::ClickHouse);
+    world.table("dbo.T", "k varchar(9) PRIMARY KEY, v int");
+    world.sql(&format!("INSERT dbo.T SELECT CONVERT(varchar(9), i), 0 FROM {}", numbers(100)));
+    world.set("range_rows = 10");
+    let (source, target) = (world.proxy_source(), world.proxy_target());
+    let count = |table: &str| {
+        let sql = format!("SELECT sum(total_rows) FROM system.tables WHERE startsWith(name, '_wl_{table}')");
+        world.rows(&sql)[0].parse().unwrap_or(0)
+    };
+    world.source.wait_for_capture();
+    source.before(COPY, 4, || Then::Stall);
+    let running = world.start(&["sync"]);
+    wait_until("the row has been copied", || count("rows") >= 20);
+    world.sql("UPDATE dbo.T SET v = 1 WHERE k = '1'");
+    let position = || world.rows("SELECT lsn FROM wakeline.tables FINAL");
+    let before = position();
+    wait_until("its update is kept", || count("kept") > 0 && position() != before);
+    running.kill();
+    kill_before_the_positions(&world, &target, &["reload", "T"]);
+    world.sync();
+    assert_eq!(world.rows("SELECT count(), sum(v) FROM dbo.T"), ["100|1"]);
+}
+
+#[test]
+fn the_rows_of_a_forgotten_state_override_nothing_and_are_kept() {
+    for cluster in ["", "cluster = 'c1'"] {
+        let mut world = World::with_two_tables(Kind::DuckDb);
+        world.move_to_clickhouse(ClickHouse::own(None));
+        world.configure(&format!("{cluster}\n[[table]]\nname = 'Orders'"));
+        world.sync();
+        world.run(&["reload", "Orders"]).exits(0);
+        world.warehouse.execute("TRUNCATE TABLE wakeline.tables");
+        world.warehouse.execute("DROP VIEW dbo.Orders");
+        world.sql("DELETE dbo.Orders WHERE id = 1");
+        world.sync();
+        world.sql("UPDATE dbo.Orders SET v = 'B' WHERE id = 2");
+        world.sync();
+        assert_eq!(world.rows(ORDERS), ["2|B", "3|c"]);
+        let former = world.rows("SELECT name FROM system.tables WHERE name LIKE '%_former_%'").remove(0);
+        assert_eq!(world.rows(&format!("SELECT id, v FROM dbo.{former} FINAL")), crate::FIRST_ROWS);
+    }
+}
+
 #[test]
 fn the_lock_of_a_killed_run_lapses() {
     let world = World::with_two_tables(Kind::ClickHouse);
@@ -112,7 +184,7 @@ fn drift_is_found_and_mended() {
 #[test]
 fn a_cluster_gets_distributed_tables() {
     let mut world = World::new(Kind::DuckDb);
-    world.move_to_clickhouse(ClickHouse::own());
+    world.move_to_clickhouse(ClickHouse::own(None));
     world.configure("cluster = 'c2'");
     let mut workload = Workload::create(&world, 5);
     world.run(&["check"]).exits(1).says("no cluster c2");
@@ -126,6 +198,22 @@ fn a_cluster_gets_distributed_tables() {
     world.run(&["reload", "*"]).exits(0);
     world.run(&["reconcile"]).exits(0);
     assert_eq!(world.rows("SELECT count() FROM system.tables WHERE engine = 'Distributed'"), ["3"]);
+}
+
+#[test]
+fn check_names_the_rights_that_are_missing_and_they_are_enough() {
+    let mut world = World::with_two_tables(Kind::DuckDb);
+    world.move_to_clickhouse(ClickHouse::own(Some("SELECT")));
+    let check = world.run(&["check"]).exits(1).says("ON `dbo`.*").says("ON `wakeline`.*");
+    let rights = check.stdout.split_once(" ON `dbo`").unwrap().0.rsplit_once("GRANT ").unwrap().1;
+    // The adapter passes rows on in a file.
+    world.move_to_clickhouse(ClickHouse::own(Some(&format!("{rights}, FILE"))));
+    world.run(&["check"]).exits(0).says("reached and written");
+    world.sync();
+    world.sql("ALTER TABLE dbo.Orders ALTER COLUMN v varchar(30); DELETE dbo.Orders WHERE id > 1");
+    world.sync();
+    world.run(&["reload", "Orders"]).exits(0);
+    assert_eq!(world.rows(ORDERS), ["1|a"]);
 }
 
 #[test]

@@ -7,11 +7,12 @@ use rdkafka::{
     mocking::MockCluster,
 };
 use serde_json::{Value, json};
-use support::{Kafka, Kind, Server, World, numbers, wait_until};
+use support::{Kafka, Kind, Postgres, Running, Server, Then, World, numbers, wait_until};
 
 use crate::{
     ORDERS,
     faults::{READ, paused_sync},
+    loads::COPY,
 };
 
 fn on(kafka: Kafka) -> World {
@@ -206,6 +207,86 @@ fn a_stale_producer_is_fenced_even_by_a_run_with_other_groups() {
     }
 }
 
+#[test]
+fn a_run_that_dies_between_its_claim_and_its_fencing_is_followed_by_one_that_fences() {
+    let world = on_broker(&[]);
+    world.sync();
+    world.sql("INSERT dbo.Orders VALUES (4, 'd')");
+    world.source.wait_for_capture();
+    let (proxy, folder) = (world.proxy_source(), world.kafka().own.as_ref().unwrap().folder.path());
+    let (stale, resume) = paused_sync(&world, &proxy, READ);
+    world.configure("[[table]]\nname = 'Orders'\ngroup = 'new'\n[[table]]\nname = 'Other'\ngroup = 'new'");
+    fs::write(folder.join("no-start"), format!("wakeline.{}.", world.kafka().name)).unwrap();
+    let claimant = world.start(&["sync"]);
+    wait_until("it has claimed the tables", || folder.join("refused").exists());
+    claimant.kill();
+    fs::remove_file(folder.join("no-start")).unwrap();
+    world.sync();
+    resume.send(()).unwrap();
+    stale.finish().exits(4);
+    assert_eq!(world.kafka().events("dbo.Orders")[LOADED.len()..], ["c 4|d"]);
+}
+
+#[test]
+fn a_reload_gets_its_turn_under_follow() {
+    let world = World::with_two_tables(Kind::Kafka);
+    let _follower = world.start(&["sync", "--follow", "--listen", "off"]);
+    let is_sent = |event: &str| world.kafka().events("dbo.Orders").iter().any(|it| it == event);
+    wait_until("the load is sent", || is_sent("r 3|c"));
+    world.run(&["reload", "Orders"]).exits(0);
+    world.sql("INSERT dbo.Orders VALUES (4, 'd')");
+    wait_until("the follower goes on", || is_sent("c 4|d"));
+    assert_eq!(world.kafka().events("dbo.Orders"), [&LOADED[..], &["t"], &LOADED, &["c 4|d"]].concat());
+}
+
+fn delete_topic(kafka: &Kafka, table: &str) {
+    let (admin, name): (AdminClient<_>, _) = (kafka.client().create().unwrap(), format!("{}.{table}", kafka.name));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    runtime.block_on(admin.delete_topics(&[&name], &AdminOptions::new())).unwrap().remove(0).unwrap();
+}
+
+#[test]
+fn a_deleted_topic_is_loaded_anew_and_stops_no_other() {
+    let world = World::with_two_tables(Kind::Kafka);
+    world.table("dbo.T", "id int PRIMARY KEY");
+    world.sql(&format!("INSERT dbo.T SELECT i FROM {}", numbers(100)));
+    world.set("range_rows = 10");
+    world.configure("[[table]]\nname = 'T'");
+    let proxy = world.proxy_source();
+    proxy.before(COPY, 4, || Then::Stall);
+    let running = world.start(&["sync"]);
+    wait_until("some rows are sent", || world.kafka().events("dbo.T").len() >= 20);
+    running.kill();
+    delete_topic(world.kafka(), "dbo.T");
+    world.configure("[[table]]\nname = 'Orders'");
+    world.sync();
+    assert_eq!(world.rows("SELECT COUNT(*) FROM dbo.T"), ["100"]);
+
+    world.sql("DROP TABLE dbo.T");
+    world.sync_exits(3);
+    delete_topic(world.kafka(), "dbo.T");
+    world.sql("DELETE dbo.Orders WHERE id > 1");
+    assert_eq!(world.sync_exits(3).alerts(), ["held dbo.T"]);
+    assert_eq!(world.rows(ORDERS), ["1|a"]);
+}
+
+#[test]
+fn the_example_consumer_takes_any_text_and_goes_on_without_a_table_that_has_left() {
+    let (world, postgres) = (World::with_two_tables(Kind::Kafka), Postgres::create());
+    world.sync();
+    let mut command = Command::new(support::binary("examples/apply_frames"));
+    command.args([&world.kafka().brokers, &postgres.plain_url()]);
+    command.args(["Orders", "Other"].map(|table| format!("{}.dbo.{table}", world.kafka().name)));
+    world.configure("[[table]]\nname = 'Orders'");
+    for id in [4, 5] {
+        let _consumer = Running::start(&mut command);
+        world.sql(&format!("INSERT dbo.Orders VALUES ({id}, 'a' + CHAR(0))"));
+        world.sync();
+        let count = || postgres.try_execute("SELECT COUNT(*) FROM mirror");
+        wait_until("the row is applied", || count().is_ok_and(|rows| rows == [(id + 3).to_string()]));
+    }
+}
+
 fn create_topic(kafka: &Kafka, name: &str, config: (&str, &str)) {
     let admin: AdminClient<_> = kafka.client().create().unwrap();
     let topic = NewTopic::new(name, 1, TopicReplication::Fixed(1)).set(config.0, config.1);
@@ -228,7 +309,12 @@ fn a_message_that_is_too_large_holds_its_table() {
         world.sql(&format!("INSERT dbo.T VALUES (1, 'small'), (2, '{noise}'); DELETE dbo.Orders WHERE id > 1"));
         assert_eq!(world.sync_exits(3).says("max.message.bytes").alerts(), ["held dbo.T"]);
         assert_eq!((world.kafka().events("dbo.T").len(), world.rows(ORDERS)), (0, vec!["1|a".to_owned()]));
-        if !is_the_brokers_limit {
+        if is_the_brokers_limit {
+            world.sql("DELETE dbo.T WHERE id = 2");
+            world.source.wait_for_capture();
+            world.run(&["reload", "T"]).exits(0);
+            assert_eq!(world.kafka().events("dbo.T"), ["t", "r 1|small"]);
+        } else {
             world.edit("bytes = 3000", "bytes = 9000");
             world.sync();
             assert_eq!(world.kafka().events("dbo.T")[0], "c 1|small");
@@ -303,6 +389,7 @@ fn every_kind_of_polling_sends_events() {
         world.stamp_frame();
         world.sync();
     }
+    world.run(&["check"]).exits(0).says("consumers keep deleted rows");
     for (via, table) in &tables {
         assert_eq!(table.rows(&world), ["1|10", "2|20", "3|30"], "{via}");
     }

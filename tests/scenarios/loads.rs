@@ -9,7 +9,7 @@ use crate::{FIRST_ROWS, ORDERS};
 in_every_target!(ranges_cover_every_kind_of_key: clickhouse, loads_under_writes: clickhouse kafka, a_killed_load_resumes: clickhouse kafka);
 
 /// Only the statements that copy rows have this.
-const COPY: &str = "CONVERT(int, t.[id])";
+pub const COPY: &str = "CONVERT(int, t.[id])";
 
 fn ranges_cover_every_kind_of_key(kind: Kind) {
     let world = World::new(kind);

@@ -130,6 +130,23 @@ fn a_view_and_a_table_without_a_key_are_replaced_whole(kind: Kind) {
     world.run(&["status"]).exits(0).says("only converge");
 }
 
+#[test]
+fn a_view_of_a_database_without_snapshots_is_read_outside_the_groups() {
+    let world = World::for_polling(Kind::DuckDb, true);
+    let other = world.server.create_database("Other", "Latin1_General_CI_AS");
+    world.sql(&format!("CREATE TABLE [{other}].dbo.T (id int PRIMARY KEY); INSERT [{other}].dbo.T VALUES (1)"));
+    world.sql(&format!("CREATE VIEW dbo.Far AS SELECT id FROM [{other}].dbo.T"));
+    world.sql("CREATE TABLE dbo.Near (id int PRIMARY KEY)");
+    world.configure("[[table]]\nname = 'Near'\nvia = 'key'\n[[table]]\nname = 'Far'\nvia = 'full'");
+    world.sync_exits(3).says("set `snapshot = false`");
+    world.configure("snapshot = false");
+    world.sync();
+    world.sql(&format!("INSERT [{other}].dbo.T VALUES (2); INSERT dbo.Near VALUES (3)"));
+    let run = world.sync();
+    assert_eq!([&run.table("dbo.Far")["state"], &run.table("dbo.Near")["state"]], ["converging", "polled"]);
+    assert_eq!(world.rows("SELECT id FROM dbo.Far UNION ALL SELECT id FROM dbo.Near"), ["1", "2", "3"]);
+}
+
 fn a_key_that_changes_its_spelling_holds_nothing(kind: Kind) {
     let world = World::for_polling(kind, true);
     world.sql("CREATE TABLE dbo.T (code varchar(9) PRIMARY KEY, rv rowversion); INSERT dbo.T (code) VALUES ('a')");

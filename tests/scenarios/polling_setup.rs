@@ -49,6 +49,19 @@ fn init_proposes_the_best_kind_that_is_allowed_and_its_script_is_enough() {
     assert_eq!(world.sql("SELECT COUNT(*) FROM sys.change_tracking_databases WHERE database_id = DB_ID()"), ["0"]);
 }
 
+/// The stand-in has no such tables, so the question is turned round on its way.
+#[test]
+fn init_proposes_neither_cdc_nor_change_tracking_for_a_memory_optimized_table() {
+    let world = World::new(Kind::DuckDb);
+    world.sql("CREATE TABLE dbo.T (id int PRIMARY KEY)");
+    let proxy = world.proxy_source();
+    let connection = world.config().split('\'').nth(1).unwrap().to_owned();
+    let init = ["init", "--connection", &connection, "--password-env", "TEST_PASSWORD", "--force", "--json"];
+    assert_eq!(world.run(&init).exits(0).table("dbo.T")["via"], "cdc");
+    proxy.rewrite_once("is_memory_optimized = 1", "is_memory_optimized = 0");
+    assert_eq!(world.run(&init).exits(0).table("dbo.T")["via"], "full");
+}
+
 #[test]
 fn check_names_what_each_kind_lacks() {
     let world = World::for_polling(Kind::DuckDb, false);

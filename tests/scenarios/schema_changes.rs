@@ -10,6 +10,8 @@ in_every_target!(
     widened_and_narrowed_columns: clickhouse,
     an_unsafe_change_holds_its_table_until_a_reload: clickhouse,
     a_table_made_again_with_another_key: clickhouse,
+    a_key_under_another_name_still_tells_the_rows_apart: clickhouse kafka,
+    a_key_that_moves_among_the_columns_holds_nothing: clickhouse kafka,
 );
 
 fn synced(kind: Kind) -> World {
@@ -135,6 +137,31 @@ fn a_table_made_again_with_another_key(kind: Kind) {
     world.sql("DELETE dbo.Orders WHERE code = 'x'");
     world.sync();
     assert_eq!(world.rows("SELECT code, id, v FROM dbo.Orders"), ["y|NULL|newer"]);
+}
+
+fn a_key_under_another_name_still_tells_the_rows_apart(kind: Kind) {
+    let world = synced(kind);
+    world.configure("[[table]]\nname = 'Orders'\nrename = { id = 'number' }\n[[table]]\nname = 'Other'");
+    world.untrack("dbo.Other", "all");
+    world.sql("EXEC sp_rename 'dbo.Other.id', 'number', 'COLUMN'");
+    world.track("dbo.Other", "");
+    world.sync_exits(3).says("made again");
+    for table in ["dbo.Orders", "dbo.Other"] {
+        world.sql(&format!("DELETE {table} WHERE v = 'a'; UPDATE {table} SET v = 'B' WHERE v = 'b'"));
+        world.sync();
+        assert_eq!(world.rows(&format!("SELECT number, v FROM {table}")), ["2|B", "3|c"]);
+    }
+}
+
+fn a_key_that_moves_among_the_columns_holds_nothing(kind: Kind) {
+    let world = World::with_two_tables(kind);
+    world.sql("CREATE VIEW dbo.Shown AS SELECT id, v FROM dbo.Orders");
+    world.configure("[[table]]\nname = 'Shown'\nvia = 'full'\nkey = ['id']");
+    world.sync();
+    world.sql("DROP VIEW dbo.Shown; DELETE dbo.Orders WHERE id = 1");
+    world.sql("CREATE VIEW dbo.Shown AS SELECT 7 AS n, id, v FROM dbo.Orders");
+    world.sync();
+    assert_eq!(world.rows("SELECT id, v, n FROM dbo.Shown"), ["2|b|7", "3|c|7"]);
 }
 
 #[test]

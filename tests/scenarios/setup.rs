@@ -69,6 +69,17 @@ fn init_takes_a_database_from_nothing_to_synced_and_back() {
 }
 
 #[test]
+fn init_grants_to_the_user_that_a_login_already_has() {
+    let (world, login) = untouched();
+    world.sql(&format!("CREATE USER [Night's] FOR LOGIN {login}"));
+    let connection = world.server.connection_string(&world.database);
+    let init = ["init", "--connection", &connection, "--password-env", "TEST_PASSWORD", "--login", &login, "--apply"];
+    with_config(&world, &init).exits(0);
+    with_config(&world, &["sync"]).exits(0);
+    assert_eq!(world.rows("SELECT id FROM dbo.Orders"), ["1"]);
+}
+
+#[test]
 fn init_without_a_terminal_asks_for_flags() {
     let (world, _) = untouched();
     with_config(&world, &["init"]).exits(2).says("--connection");
@@ -107,7 +118,8 @@ fn check_passes_where_all_is_well_and_changes_nothing(kind: Kind) {
     world.source.wait_for_capture();
     let run = world.run(&["check", "--json"]).exits(0);
     let run = if kind == Kind::Kafka { run } else { run.says("text keys").says("dbo.Codes") };
-    assert!(with_status(&run.json(), "unknown").is_empty());
+    // Kafka's brokers do not tell a user its rights.
+    assert_eq!(with_status(&run.json(), "unknown").len(), usize::from(kind == Kind::Kafka));
     assert!(world.warehouse.try_rows("SELECT * FROM wakeline.tables").is_err());
 }
 

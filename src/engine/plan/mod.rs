@@ -19,7 +19,7 @@ use crate::{
     error::{Error, Result},
     model::{
         Alert, AlertKind, Clock, Column, Instance, Layout, Load, Lsn, Mode, Position, Replaces, Replica, SourceTable,
-        Survey, TableName, TableState,
+        Storage, Survey, TableName, TableState,
     },
     source::{Reading, scripts},
     target::{Action, Inventory},
@@ -113,7 +113,7 @@ impl<'a> Case<'a> {
         let survey = self.planner.survey;
         let continuity = match &replica.poll {
             Some(poll) => polled::continuity(replica, poll, survey.tables.get(self.name), survey),
-            None => continuity(replica, survey),
+            None => continuity(replica, survey, self.planner.policy.converges),
         };
         let rewind = match continuity {
             Continuity::Rewound(evidence) => Some(self.rewind(replica, evidence)),
@@ -146,6 +146,10 @@ impl<'a> Case<'a> {
         if replica.layout.target.folded() != target.folded() {
             let cause = self.notice(format!("it is loaded into {target}; {} stays as it is", replica.layout.target));
             return self.start_over(table, Some(replica), false, Some(cause));
+        }
+        // A load of events would be followed by the very change that holds the table.
+        if forced && state.hold.is_some() && replica.layout.storage == Storage::Events {
+            return self.start_over(table, Some(replica), rescue, None);
         }
         match &replica.poll {
             Some(_) if rescue => return self.start_over(table, Some(replica), true, None),
@@ -217,7 +221,10 @@ impl<'a> Case<'a> {
 
     /// No change since the position is missing from `instance`.
     fn go_on(&mut self, table: &'a SourceTable, instance: &Instance, replica: &Replica, forced: bool) -> Result<Step> {
+        // Where a row is replaced by writing its key again, a key under another name replaces nothing.
+        let has_fixed_keys = self.planner.policy.converges || replica.layout.storage == Storage::Events;
         if let Some(renamed) = self.shaper(table).renamed(&replica.layout).filter(|_| replica.load.is_none() && !forced)
+            && (!has_fixed_keys || renamed.has_key_of(&replica.layout))
         {
             self.alerts.push(self.notice("some of its columns were renamed in the warehouse, as the config says"));
             let actions = vec![Action::Reshape(replica.layout.clone())];

@@ -22,7 +22,7 @@ async fn tops(
     tables: &[(&Reading, Option<&Cursor>)],
     survey: &Survey,
 ) -> Result<Vec<Vec<Option<Place>>>> {
-    let mut spans = Vec::new();
+    let (mut spans, in_snapshot) = (Vec::new(), tables.iter().all(|(reading, _)| reading.uses_snapshots));
     for &(reading, cursor) in tables {
         let head = plan::head(reading.via(), survey).map(Place::after);
         for column in 0..reading.polled().method.columns.len() {
@@ -30,12 +30,7 @@ async fn tops(
             // Beyond the head there may be uncommitted rows to wait for.
             spans.push((
                 reading,
-                Span {
-                    column: Some(column),
-                    after,
-                    up_to: head.clone().filter(|_| !survey.allows_snapshots),
-                    shared: 0,
-                },
+                Span { column: Some(column), after, up_to: head.clone().filter(|_| !in_snapshot), shared: 0 },
             ));
         }
     }

@@ -6,7 +6,7 @@ mod look;
 use std::{collections::VecDeque, time::Duration};
 
 use chrono::Utc;
-pub use cursor::{Look, beyond};
+pub use cursor::{Look, Stride, beyond};
 use futures_util::{StreamExt, stream};
 pub use look::first_cursor;
 use tokio::time::Instant;
@@ -111,8 +111,8 @@ impl Pass<'_> {
         }
     }
 
-    fn polls_in_snapshot(&self) -> bool {
-        self.policy.consistent && self.survey.allows_snapshots
+    fn shares_the_snapshot(&self, reading: &Reading) -> bool {
+        self.policy.consistent && reading.uses_snapshots
     }
 
     fn due(&self) -> Vec<Reading> {
@@ -146,7 +146,17 @@ impl Pass<'_> {
         if due.is_empty() {
             return Ok(true);
         }
-        let in_snapshot = self.polls_in_snapshot();
+        let (together, apart): (Vec<_>, Vec<_>) = due.into_iter().partition(|it| self.shares_the_snapshot(it));
+        for (due, in_snapshot) in [(together, true), (apart, false)] {
+            if !due.is_empty() && !self.poll_tables(due, in_snapshot).await? {
+                return Ok(false);
+            }
+        }
+        self.last_poll = Some(Instant::now());
+        Ok(true)
+    }
+
+    async fn poll_tables(&mut self, due: Vec<Reading>, in_snapshot: bool) -> Result<bool> {
         let mut jobs = match self.look(due, in_snapshot).await {
             Ok(jobs) => jobs,
             Err(error) => {
@@ -173,7 +183,6 @@ impl Pass<'_> {
                 self.backoff.note_progress();
             }
         }
-        self.last_poll = Some(Instant::now());
         Ok(true)
     }
 
@@ -259,7 +268,7 @@ impl Pass<'_> {
 
     fn move_on(&self, job: &Job, read: Option<&mut (Read, Clock)>) -> Write {
         let (state, replica) = self.followed(&job.reading.table);
-        let is_consistent = self.polls_in_snapshot() || job.reading.via() == Via::FramedLog;
+        let is_consistent = self.shares_the_snapshot(&job.reading) || job.reading.via() == Via::FramedLog;
         let poll = replica.poll.clone().map(|poll| Poll { cursor: Some(job.cursor.clone()), is_consistent, ..poll });
         let mut next = Replica { poll, ..replica.clone() };
         next.position.identity.clone_from(&self.survey.identity);

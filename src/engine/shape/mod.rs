@@ -63,6 +63,9 @@ impl<'a> Shaper<'a> {
         Ok(Reading {
             table: self.name.clone(),
             old_images: can_move && !self.rule.via.is_polled(),
+            uses_snapshots: self.survey.allows_snapshots
+                && !self.table.is_in_memory
+                && self.rule.snapshot != Some(false),
             polling: self.polling(index)?.map(Arc::new),
             layout: Arc::new(layout),
             instance: instance.name.clone(),

@@ -30,6 +30,10 @@ impl Site {
         format!("CREATE DATABASE IF NOT EXISTS {}{}", quote(name), self.everywhere())
     }
 
+    pub fn drop_table(&self, name: &TableName) -> String {
+        format!("DROP TABLE IF EXISTS {}{} SYNC", table(name), self.everywhere())
+    }
+
     /// A table that keeps each key's row with the highest `version`, and that every server has whole.
     pub fn create_whole(&self, name: &TableName, columns: &str, version: &str, rest: &str) -> String {
         self.create_replacing(name, columns, "'/clickhouse/tables/wakeline/{uuid}', '{shard}-{replica}'", version, rest)

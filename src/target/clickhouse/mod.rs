@@ -1,6 +1,7 @@
 //! ClickHouse as the warehouse. It has no transactions, so it converges: every write can be repeated without harm,
 //! and the positions are written last.
 
+mod advice;
 mod calendar;
 mod ddl;
 mod http;
@@ -158,9 +159,12 @@ impl ClickHouse {
                     self.rescue(&rows, &replica.layout.target).await?;
                 }
                 self.execute_all(rows.create()).await?;
+                if !self.http.query::<Value>(&rows.find_newer(copied)).await?.is_empty() {
+                    self.execute_all(rows.set_aside()).await?;
+                }
                 let old = if let Replaces::Stale(old) = &load.replaces { Some(&**old) } else { None };
                 self.reshape(&rows, old, state.version).await?;
-                self.execute_all(rows.renew_kept()).await
+                self.execute_all(rows.renew_kept(replica.generation)).await
             }
             Action::Copy { rows: copy, is_key_unique } => {
                 let id = self.fill_scratch(copy).await?;
@@ -229,14 +233,16 @@ impl Target for ClickHouse {
             return Ok(());
         }
         self.require_versions(writes).await.map_err(Error::about_the_run)?;
-        let mut published = Vec::new();
+        let mut drops = Vec::new();
         for Write { state, actions, .. } in writes.iter_mut() {
             let Some(replica) = &state.replica else { continue };
             let is_replacement = replica.load.is_none() && matches!(actions.first(), Some(Action::StartLoad));
-            published.extend(
-                (!is_replacement && matches!(actions.last(), Some(Action::Publish { .. })))
-                    .then(|| replica.layout.clone()),
-            );
+            let ended_load = match actions.last() {
+                Some(Action::Publish { .. }) if !is_replacement => Some(replica.generation),
+                Some(Action::StartLoad) => Some(replica.generation - 1),
+                _ => None,
+            };
+            drops.extend(ended_load.into_iter().flat_map(|it| Rows::new(&self.site, &replica.layout).drop_kept(it)));
             for action in actions {
                 self.lease.iter().try_for_each(Lease::require_held)?;
                 let context = format!("{action:?}");
@@ -248,7 +254,6 @@ impl Target for ClickHouse {
         }
         self.lease.iter().try_for_each(Lease::require_held)?;
         self.save(writes).await.map_err(Error::about_the_run)?;
-        let drops: Vec<_> = published.iter().flat_map(|layout| Rows::new(&self.site, layout).drop_kept()).collect();
         self.execute_all(drops).await?;
         self.rest().await
     }
@@ -266,18 +271,8 @@ impl Target for ClickHouse {
     async fn advise(&mut self, layouts: &[Arc<Layout>]) -> Result<Advice> {
         let mut advice =
             Advice { cautions: Vec::from_iter(sql::advice::exact_text_keys(layouts)), ..Advice::default() };
-        if let Some(name) = &self.site.cluster {
-            let servers = format!("SELECT 1 FROM system.clusters WHERE cluster = {}", literal(name));
-            let written_twice = format!("{servers} AND replica_num > 1 AND internal_replication = 0");
-            if self.http.query::<Value>(&servers).await?.is_empty() {
-                advice
-                    .obstacles
-                    .push(Error::refused(format!("it has no cluster {name}")).remedy("system.clusters lists them"));
-            } else if !self.http.query::<Value>(&written_twice).await?.is_empty() {
-                let error = Error::refused(format!("the cluster {name} would write each replica twice"));
-                advice.obstacles.push(error.remedy("set internal_replication to true for its shards"));
-            }
-        }
+        self.check_rights(layouts, &mut advice).await?;
+        advice.obstacles.extend(self.check_cluster().await?);
         Ok(advice)
     }
 

@@ -42,21 +42,28 @@ pub struct Rows<'a> {
     fields: Vec<Field>,
     /// Has every version. A table's order is fixed for its life, so another key takes another table.
     pub storage: TableName,
-    /// During a load: the updates that count only if the copy turns out to have their rows.
-    kept: TableName,
+}
+
+/// The key's fields, in the source's order.
+fn key_places<'a>(layout: &'a Layout, fields: &'a [Field]) -> impl Iterator<Item = usize> + 'a {
+    layout.key.iter().flat_map(move |&column| (0..fields.len()).filter(move |&at| fields[at].column == column))
 }
 
 impl<'a> Rows<'a> {
     pub fn new(site: &'a Site, layout: &'a Layout) -> Self {
         let (target, fields) = (&layout.target, layout.fields());
-        let key = layout
-            .key_fields()
-            .into_iter()
-            .map(|at| format!("{} {}", layout.columns[fields[at].column].id, native::type_name(&fields[at].data_type)));
+        let key = key_places(layout, &fields)
+            .map(|at| format!("{} {}", quote(&fields[at].name), native::type_name(&fields[at].data_type)));
         let id = digest(&[&target.schema, &target.table, &list(key)]);
         let stem: String = target.table.chars().filter(char::is_ascii_alphanumeric).take(60).collect();
-        let own = |purpose| TableName::new(&target.schema, format!("_wl_{purpose}_{stem}_{}", &id[..8]));
-        Self { site, layout, fields, storage: own("rows"), kept: own("kept") }
+        let storage = TableName::new(&target.schema, format!("_wl_rows_{stem}_{}", &id[..8]));
+        Self { site, layout, fields, storage }
+    }
+
+    /// During a load: the updates that count only if the copy turns out to have their rows.
+    fn kept(&self, generation: u64) -> TableName {
+        let name = self.storage.table.replacen("rows", "kept", 1);
+        TableName::new(&self.storage.schema, format!("{name}_{generation}"))
     }
 
     fn is_key(&self, field: &Field) -> bool {
@@ -68,14 +75,9 @@ impl<'a> Rows<'a> {
         if self.is_key(field) { name } else { format!("Nullable({name})") }
     }
 
-    /// The key's fields in the source's order, each as `name` gives it from its place.
+    /// The key's fields, each as `name` gives it from its place.
     fn key_as(&self, name: impl Fn(usize) -> String) -> String {
-        let places = self
-            .layout
-            .key
-            .iter()
-            .flat_map(|&column| (0..self.fields.len()).filter(move |&at| self.fields[at].column == column));
-        if self.layout.key.is_empty() { ROW.into() } else { list(places.map(name)) }
+        if self.layout.key.is_empty() { ROW.into() } else { list(key_places(self.layout, &self.fields).map(name)) }
     }
 
     fn key(&self) -> String {
@@ -105,13 +107,30 @@ impl<'a> Rows<'a> {
         [vec![self.site.create_database(&self.storage.schema)], self.create_like_storage(&self.storage)].concat()
     }
 
-    pub fn renew_kept(&self) -> Vec<String> {
-        [self.drop_kept(), self.create_like_storage(&self.kept)].concat()
+    /// Rows of a load that has yet to begin were written under another state, and would override its own.
+    pub fn find_newer(&self, than: Version) -> String {
+        format!("SELECT 1 FROM {} WHERE {VERSION} >= {} LIMIT 1", table(&self.storage), than.sql())
     }
 
-    pub fn drop_kept(&self) -> Vec<String> {
-        let drop = |part: &TableName| format!("DROP TABLE IF EXISTS {}{} SYNC", table(part), self.site.everywhere());
-        self.site.parts(&self.kept).iter().rev().map(drop).collect()
+    /// Leaves an empty storage. The rows stay under another name, since they may be the only copy.
+    pub fn set_aside(&self) -> Vec<String> {
+        let (parts, everywhere) = (self.site.parts(&self.storage), self.site.everywhere());
+        let name = format!("{}_former_{}", self.storage.table, chrono::Utc::now().timestamp_millis());
+        let former = table(&TableName::new(&self.storage.schema, name));
+        let rename = format!("RENAME TABLE {} TO {former}{everywhere}", table(&parts[0]));
+        [rename]
+            .into_iter()
+            .chain(parts[1..].iter().map(|front| self.site.drop_table(front)))
+            .chain(self.create())
+            .collect()
+    }
+
+    pub fn renew_kept(&self, generation: u64) -> Vec<String> {
+        [self.drop_kept(generation), self.create_like_storage(&self.kept(generation))].concat()
+    }
+
+    pub fn drop_kept(&self, generation: u64) -> Vec<String> {
+        self.site.parts(&self.kept(generation)).iter().rev().map(|part| self.site.drop_table(part)).collect()
     }
 
     /// From the columns that a part of the storage `has`, with their types, to the layout's. None is ever dropped.
@@ -227,12 +246,12 @@ impl<'a> Rows<'a> {
                 &format!("{verdict} = {DELETE}"),
                 &format!("{verdict} != {IF_PRESENT}"),
             ),
-            self.insert(&self.kept, scratch, version, "0", &format!("{verdict} = {IF_PRESENT}")),
+            self.insert(&self.kept(version.0), scratch, version, "0", &format!("{verdict} = {IF_PRESENT}")),
         ]
     }
 
     pub fn replay_kept(&self, since: Version) -> String {
-        let (key, kept, names, since) = (self.key(), table(&self.kept), self.names(), since.sql());
+        let (key, kept, names, since) = (self.key(), table(&self.kept(since.0)), self.names(), since.sql());
         let present =
             self.current(&format!(" AND {VERSION} >= {since} AND ({key}) GLOBAL IN (SELECT {key} FROM {kept})"));
         format!(

@@ -283,7 +283,11 @@ impl Database for DuckDb {
             Error::refused(format!("cannot write in {}: {error}", folder.display()))
                 .remedy("create the folder, or correct `path`")
         });
-        Ok(Advice { obstacles: Vec::from_iter(obstacle), cautions: Vec::from_iter(advice::exact_text_keys(layouts)) })
+        Ok(Advice {
+            obstacles: Vec::from_iter(obstacle),
+            cautions: Vec::from_iter(advice::exact_text_keys(layouts)),
+            are_rights_unknown: false,
+        })
     }
 
     async fn rest(&mut self) -> Result<()> {

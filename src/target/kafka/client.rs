@@ -19,6 +19,8 @@ use crate::{
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn config(settings: &KafkaSettings) -> ClientConfig {
+    // If librdkafka were first, OpenSSL would clean up at exit, and race with the threads that are still ending.
+    openssl_sys::init();
     let mut config = ClientConfig::new();
     let transport = if settings.uses_tls { "ssl" } else { "plaintext" };
     config.set("bootstrap.servers", &settings.brokers).set("client.id", "wakeline").set("socket.nagle.disable", "true");

@@ -38,8 +38,10 @@ pub fn state_entry(state: &TableState, frame: i64) -> Entry {
     )
 }
 
-pub fn owner_entry(table: &TableName, id: &str) -> Entry {
-    (json!(Key::Owner(table.clone())).to_string(), json!({ "format": record::FORMAT_VERSION, "id": id }).to_string())
+/// `unfenced` are those who may still be writing the table; `None` once nobody can be.
+pub fn owner_entry(table: &TableName, id: &str, unfenced: Option<BTreeSet<String>>) -> Entry {
+    let value = json!({ "format": record::FORMAT_VERSION, "id": id, "unfenced": unfenced });
+    (json!(Key::Owner(table.clone())).to_string(), value.to_string())
 }
 
 pub struct Ledger {
@@ -51,8 +53,8 @@ pub struct Ledger {
     pub states: BTreeMap<TableName, TableState>,
     /// The last to claim each table.
     pub owners: BTreeMap<TableName, String>,
-    /// All who have claimed it since this was last cleared, and the last before that.
-    pub claimants: BTreeMap<TableName, BTreeSet<String>>,
+    /// For a table whose claim is not settled, the earlier owners and claimants.
+    pub unfenced: BTreeMap<TableName, BTreeSet<String>>,
     pub last_frame: i64,
 }
 
@@ -75,9 +77,15 @@ impl Ledger {
             read_to: None,
             states: BTreeMap::new(),
             owners: BTreeMap::new(),
-            claimants: BTreeMap::new(),
+            unfenced: BTreeMap::new(),
             last_frame: 0,
         })
+    }
+
+    /// Whom `id` must fence before it writes the table.
+    pub fn rivals(&self, table: &TableName, id: &str) -> BTreeSet<String> {
+        let all = self.unfenced.get(table).into_iter().flatten().chain(self.owners.get(table));
+        all.filter(|other| *other != id).cloned().collect()
     }
 
     /// Reads all that is committed. Another runner's open transaction hides what follows it, so that is waited out.
@@ -129,8 +137,11 @@ impl Ledger {
                 self.states.insert(table, serde_json::from_value(value["state"].take()).map_err(damaged)?);
             }
             Key::Owner(table) => {
+                let listed: Option<BTreeSet<_>> = serde_json::from_value(value["unfenced"].take()).map_err(damaged)?;
                 let Some(id) = value["id"].as_str() else { return Ok(()) };
-                self.claimants.entry(table.clone()).or_default().insert(id.into());
+                // The claimant has not listed one whose claim came just before its own.
+                let unfenced = listed.map(|listed| &listed | &self.rivals(&table, id));
+                self.unfenced.insert(table.clone(), unfenced.unwrap_or_default());
                 self.owners.insert(table, id.into());
             }
         }

@@ -32,7 +32,7 @@ use super::{Action, Advice, Fit, Inventory, Staged, Target, Verdicts, Write, has
 use crate::{
     config::{KafkaSettings, Lock},
     error::{Error, Kind, Result},
-    model::{Check, Layout, TableName, TableState},
+    model::{Check, Layout, Progress, Replica, TableName, TableState},
     spool::Sink,
 };
 
@@ -96,10 +96,12 @@ impl Kafka {
     }
 
     /// Whoever wrote the tables under another id is fenced once the claim is on record: if it starts again, it finds
-    /// the claim, and must itself fence this one before it writes.
+    /// the claim, and must itself fence this one before it writes. The claim is settled by the first frame, so a run
+    /// that dies before then is followed by one that fences again.
     fn claim(&mut self, id: &str, tables: &[&TableName]) -> Result<()> {
         let Session { ledger, producers, .. } = self.session()?;
-        let claims: Vec<_> = tables.iter().map(|table| ledger::owner_entry(table, id)).collect();
+        let claims: Vec<_> =
+            tables.iter().map(|table| ledger::owner_entry(table, id, Some(ledger.rivals(table, id)))).collect();
         let producer = producers.get_mut(id).expect("it has been started");
         producer.transact(|producer| write_ledger(producer, &ledger.topic, &claims)).map_err(
             |failure| match failure {
@@ -108,9 +110,7 @@ impl Kafka {
             },
         )?;
         ledger.catch_up()?;
-        let rivals: BTreeSet<_> =
-            tables.iter().filter_map(|table| ledger.claimants.remove(table)).flatten().filter(|it| it != id).collect();
-        ledger.claimants.extend(tables.iter().map(|&table| (table.clone(), [id.to_owned()].into())));
+        let rivals: BTreeSet<_> = tables.iter().flat_map(|table| ledger.rivals(table, id)).collect();
         for rival in rivals {
             self.session()?.producers.remove(&rival);
             Producer::start(&self.settings, &rival)?;
@@ -126,14 +126,15 @@ impl Kafka {
         let unclaimed: Vec<_> = writes
             .iter()
             .map(|it| &it.state.name)
-            .filter(|it| ledger.owners.get(it).is_none_or(|owner| owner != id))
+            .filter(|it| ledger.owners.get(it).is_none_or(|owner| owner != id) || !ledger.rivals(it, id).is_empty())
             .collect();
         if !unclaimed.is_empty() {
             self.claim(id, &unclaimed)?;
             may_be_behind = true;
         }
+        let settled: Vec<_> = unclaimed.iter().map(|table| ledger::owner_entry(table, id, None)).collect();
         self.session()?;
-        let Self { settings, database, session: Some(Session { ledger, producers, .. }), .. } = self else {
+        let Self { settings, database, session: Some(Session { ledger, topics, producers }), .. } = self else {
             unreachable!("it has a session")
         };
         if may_be_behind {
@@ -149,12 +150,13 @@ impl Kafka {
         let mut members: BTreeMap<_, _> = ledger
             .states
             .iter()
-            .filter(|(name, _)| is_ours(name))
+            .filter(|(name, state)| is_ours(name) && !state.dormant)
             .map(|(name, it)| (name.clone(), it.clone()))
             .collect();
         members.extend(writes.iter().map(|write| (write.state.name.clone(), write.state.clone())));
         let frame = (ledger.last_frame + 1).max(chrono::Utc::now().timestamp_micros());
-        let entries: Vec<_> = writes.iter().map(|write| ledger::state_entry(&write.state, frame)).collect();
+        let entries: Vec<_> =
+            writes.iter().map(|write| ledger::state_entry(&write.state, frame)).chain(settled).collect();
         let heaviest = writes
             .iter()
             .max_by_key(|write| write.bytes())
@@ -162,8 +164,9 @@ impl Kafka {
             .map(|write| write.state.name.clone());
         let sent = producers.get_mut(id).expect("it has been started").transact(|producer| {
             writes.iter_mut().try_for_each(|write| send(producer, settings, database, write))?;
-            for state in members.values().filter(|state| !state.dormant) {
-                let Some(replica) = &state.replica else { continue };
+            for state in members.values() {
+                let has_topic = |it: &&Replica| topics.contains_key(&topics::of_table(settings, &it.layout.target));
+                let Some(replica) = state.replica.as_ref().filter(has_topic) else { continue };
                 let marker = json!({ "frame": frame, "group": group, "state": state.phase(), "lsn": replica.lsn() });
                 Envelope::new(settings, database, &state.name, &replica.layout).end_frame(producer, &marker)?;
             }
@@ -175,6 +178,7 @@ impl Kafka {
         ledger.last_frame = frame;
         for write in writes {
             ledger.states.insert(write.state.name.clone(), write.state.clone());
+            ledger.unfenced.remove(&write.state.name);
             write.is_committed = true;
         }
         Ok(())
@@ -256,22 +260,23 @@ impl Target for Kafka {
         if topics.contains_key(&ledger.topic) {
             block_in_place(|| ledger.catch_up())?;
         }
-        let topic = |state: &TableState| {
-            state.replica.as_ref().map(|it| (topics::of_table(&settings, &it.layout.target), it.layout.target.folded()))
-        };
-        if ledger.states.values().filter_map(topic).any(|(topic, _)| !topics.contains_key(&topic)) {
+        let topic = |replica: &Replica| topics::of_table(&settings, &replica.layout.target);
+        if ledger.states.values().flat_map(|state| &state.replica).any(|it| !topics.contains_key(&topic(it))) {
             // Another runner may have made it.
             *topics = topics::list(&ledger.consumer, &settings)?;
         }
-        for state in ledger.states.values() {
-            inventory.tables.extend(
-                topic(state)
-                    .filter(|(topic, _)| {
-                        topics.contains_key(topic) && state.replica.as_ref().is_some_and(|it| it.published().is_some())
-                    })
-                    .map(|(_, table)| table),
-            );
-            inventory.add(&source, state.clone());
+        for mut state in ledger.states.values().cloned() {
+            match &mut state.replica {
+                Some(replica) if topics.contains_key(&topic(replica)) => {
+                    inventory.tables.extend(replica.published().map(|_| replica.layout.target.folded()));
+                }
+                // What a load had sent has gone with the topic.
+                Some(Replica { load: Some(load), unsettled, .. }) if load.progress != Progress::AwaitingSwitch => {
+                    (load.progress, load.rows, *unsettled) = (Progress::After(None), 0, None);
+                }
+                _ => {}
+            }
+            inventory.add(&source, state);
         }
         Ok(inventory)
     }
@@ -309,11 +314,11 @@ impl Target for Kafka {
     async fn advise(&mut self, _layouts: &[Arc<Layout>]) -> Result<Advice> {
         let Session { ledger, topics, .. } = self.session()?;
         let Some(topic) = topics.contains_key(&ledger.topic).then(|| ledger.topic.clone()) else {
-            return Ok(Advice::default());
+            return Ok(Advice { are_rights_unknown: true, ..Advice::default() });
         };
         let is_known = Admin::new(&self.settings)?.require_compacted(&topic).await;
         let cautions = Vec::from_iter(matches!(is_known, Ok(false)).then(|| topics::unconfirmed(&topic)));
-        Ok(Advice { obstacles: Vec::from_iter(is_known.err()), cautions })
+        Ok(Advice { obstacles: Vec::from_iter(is_known.err()), cautions, are_rights_unknown: true })
     }
 
     async fn checks(&mut self) -> Result<Vec<Check>> {

@@ -143,6 +143,7 @@ impl Database for Postgres {
         Ok(Advice {
             obstacles: obstacles.into_iter().flatten().collect(),
             cautions: Vec::from_iter(advice::exact_text_keys(layouts)),
+            are_rights_unknown: false,
         })
     }
 

@@ -147,6 +147,7 @@ impl Database for SqlServer {
         Ok(Advice {
             obstacles: obstacles.into_iter().flatten().collect(),
             cautions: cautions.into_iter().flatten().collect(),
+            are_rights_unknown: false,
         })
     }
 

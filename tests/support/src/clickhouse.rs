@@ -21,7 +21,7 @@ pub struct ClickHouse {
 impl ClickHouse {
     /// The variable is like `http://default:password@127.0.0.1:8123`. All of that server's databases are dropped.
     pub fn start() -> Self {
-        let Ok(url) = env::var("WAKELINE_TEST_CLICKHOUSE") else { return Self::own() };
+        let Ok(url) = env::var("WAKELINE_TEST_CLICKHOUSE") else { return Self::own(None) };
         wait_until("ClickHouse is free", || !IS_TAKEN.swap(true, SeqCst));
         let (password, address) = url.strip_prefix("http://default:").and_then(|rest| rest.split_once('@')).unwrap();
         let real = Self { url: format!("http://{address}"), password: password.into(), own: None };
@@ -33,8 +33,10 @@ impl ClickHouse {
         real
     }
 
-    pub fn own() -> Self {
-        let helper = Helper::start("clickhouse_http.py", tempfile::tempdir().unwrap(), &[PASSWORD]);
+    /// Its user has these `rights`, or all.
+    pub fn own(rights: Option<&str>) -> Self {
+        let arguments = [&[PASSWORD], rights.as_slice()].concat();
+        let helper = Helper::start("clickhouse_http.py", tempfile::tempdir().unwrap(), &arguments);
         Self { url: format!("http://127.0.0.1:{}", helper.port), password: PASSWORD.into(), own: Some(helper) }
     }
 

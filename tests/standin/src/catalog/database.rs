@@ -7,7 +7,7 @@ use crate::query::Context;
 use crate::query::context::SYSNAME_ID;
 use crate::storage::Object;
 use crate::storage::log::lsn;
-use crate::storage::security::Scope;
+use crate::storage::security::{Login, Scope};
 use crate::types::value::hex;
 use crate::types::{Family, KINDS, Kind, Row, Type, Value, temporal};
 
@@ -44,7 +44,7 @@ pub const VIEWS: [View; 10] = [
     },
     View {
         name: "sys.database_principals",
-        columns: "name sysname, principal_id int, type char(1), type_desc nvarchar(60)",
+        columns: "name sysname, principal_id int, type char(1), type_desc nvarchar(60), sid varbinary(85)",
         rows: |context| {
             let principals = context.database.access.principals.iter();
             Ok(principals
@@ -53,7 +53,8 @@ pub const VIEWS: [View; 10] = [
                         &one.name,
                         one.id,
                         if one.role { "R" } else { "S" },
-                        if one.role { "DATABASE_ROLE" } else { "SQL_USER" }
+                        if one.role { "DATABASE_ROLE" } else { "SQL_USER" },
+                        one.login.as_deref().map(Login::sid)
                     ]
                 })
                 .collect())

@@ -59,6 +59,10 @@ impl Session {
                     if database.access.principal(name).is_some() {
                         bail!(15023, "User, group, or role '{name}' already exists in the current database.");
                     }
+                    let mut mapped = database.access.principals.iter().flat_map(|principal| &principal.login);
+                    if login.as_ref().is_some_and(|login| mapped.any(|other| same(other, login))) {
+                        bail!(15063, "The login already has an account under a different user name.");
+                    }
                     database.access.add(name, *role, login.clone());
                     Ok(())
                 })

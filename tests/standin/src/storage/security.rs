@@ -1,6 +1,7 @@
 //! Logins, users, roles and what each may do.
 
 use super::{Database, Object, same};
+use crate::types::Value;
 
 #[derive(Clone, Default)]
 pub struct Login {
@@ -9,6 +10,13 @@ pub struct Login {
     pub sysadmin: bool,
     /// Server permissions.
     pub granted: Vec<String>,
+}
+
+impl Login {
+    /// Real ones are random, which only shows if a login is dropped and made again.
+    pub fn sid(name: &str) -> Value {
+        name.to_lowercase().into_bytes().into()
+    }
 }
 
 #[derive(Clone)]

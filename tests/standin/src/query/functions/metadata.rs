@@ -5,7 +5,8 @@ use crate::error::Result;
 use crate::query::context::SYSNAME_ID;
 use crate::query::{Binder, Context, Expr};
 use crate::server::NAME;
-use crate::storage::{Column, same};
+use crate::storage::security::Login;
+use crate::storage::{Column, MASTER, same};
 use crate::syntax;
 use crate::types::{Collation, KINDS, Kind, Type, Value};
 
@@ -77,6 +78,10 @@ impl Binder {
             ("object_schema_name", 1 | 2) => {
                 (sysname, |context, ids| Ok(object(context, ids).map(|found| found.owner.schema.clone()).into()))
             }
+            ("suser_sid", 1) => (Type::sized(Kind::VarBinary, 85), |context, name| {
+                let logins = &context.world.databases[&MASTER].logins;
+                Ok(logins.iter().find(|login| same(&login.name, &name[0])).map(|it| Login::sid(&it.name)).into())
+            }),
             ("objectproperty", 2) => (int, object_property),
             ("col_length", 2) => (Kind::SmallInt.into(), |context, names| {
                 let table = syntax::name(&names[0]).and_then(|name| objects::named(context, &name));
