@@ -15,7 +15,7 @@ CREATE TABLE dbo.wakeline_logs (
     -- The procedure keeps the rest.
     last_frame bigint NOT NULL DEFAULT 0,
     pruned_through bigint NOT NULL DEFAULT 0,
-    stamped_at datetime NULL,
+    stamped_at datetime NOT NULL DEFAULT GETUTCDATE(),
     PRIMARY KEY (log_schema, log_table)
 );
 GO

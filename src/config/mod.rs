@@ -72,6 +72,13 @@ pub struct Policy {
     pub frame_transactions: u64,
 }
 
+impl Policy {
+    /// Whether the target replaces a row by writing its key again, so that no name in that key or its table can change.
+    pub fn appends(&self) -> bool {
+        self.converges || self.storage == Storage::Events
+    }
+}
+
 impl Default for Policy {
     fn default() -> Self {
         Self {

@@ -90,7 +90,7 @@ impl Pass<'_> {
             match reads.remove(&name).transpose() {
                 Err(error) => writes.extend(self.blame(&name, error)?),
                 Ok(mut read) => {
-                    writes.push(self.advance(&name, to, anchor, clocks.get(&name).copied(), read.as_mut()));
+                    writes.push(self.advance(&name, &before, (to, anchor), clocks.get(&name).copied(), read.as_mut()));
                     applied.extend(read.map(|read| (name, read)));
                 }
             }
@@ -197,8 +197,8 @@ impl Pass<'_> {
     fn advance(
         &self,
         name: &TableName,
-        to: Lsn,
-        anchor: Option<Commit>,
+        planned_from: &Survey,
+        (to, anchor): (Lsn, Option<Commit>),
         clock: Option<Clock>,
         read: Option<&mut Read>,
     ) -> Write {
@@ -210,7 +210,7 @@ impl Pass<'_> {
                 identity: self.survey.identity.clone(),
             },
             clock: clock.unwrap_or(replica.clock),
-            partitions: self.survey.tables[name].partitions.clone(),
+            partitions: planned_from.tables[name].partitions.clone(),
             ..replica.clone()
         };
         let actions = read.map_or(Vec::new(), |read| read.actions(&self.followers[name].reading, &mut next));

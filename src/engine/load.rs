@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Pass, outcome::substitution_alert, plan};
 use crate::{
     config::Policy,
-    error::{Error, Result},
+    error::{Error, Kind, Result},
     model::{
         Alert, AlertKind, Layout, Load, Mark, Mode, Progress, RangeBound, Replica, Storage, TableName, TableState,
         change,
@@ -28,9 +28,9 @@ use crate::{
 
 /// How long to copy before the other tables get their changes again.
 const TURN: Duration = Duration::from_secs(5);
-/// How long to wait for capture to pass a copy: three of its default polls. After that the copy is published as it
-/// is, and settles with a later pass.
-const SETTLE_WAIT: Duration = Duration::from_secs(15);
+/// How long to wait for capture or stamping to pass a copy: longer than either rests by default. After that the copy
+/// is published as it is, and settles with a later pass.
+const SETTLE_WAIT: Duration = Duration::from_secs(20);
 
 /// About 60 MB of narrow rows, in whole row groups of DuckDB; fewer where rows are wide.
 pub fn range_rows(policy: &Policy, layout: &Layout) -> u64 {
@@ -117,10 +117,17 @@ async fn copy(
     let substituted = source.rows(&reading, &range, &mut sink).await?;
     let next = match range.end {
         Some(end) => Next::After(end),
-        None if reading.via().is_polled() => Next::Done(Mark::default()),
-        None => Next::Done(source.mark().await?),
+        None => Next::Done(mark(&*source, &reading).await?),
     };
     Ok(Copied::Range { rows: Box::new(rows), substituted, next })
+}
+
+/// Empty if a poll would find all that has been committed.
+async fn mark(source: &dyn Source, reading: &Reading) -> Result<Mark> {
+    if !reading.via().is_polled() {
+        return source.mark().await;
+    }
+    Ok(Mark { entry: source.poller().unstamped(reading).await?.map(|[_, last]| last), ..Mark::default() })
 }
 
 impl Pass<'_> {
@@ -159,10 +166,19 @@ impl Pass<'_> {
 
     /// Asked before a survey, so that the survey's head is a barrier for each mark returned.
     async fn passed_marks(&mut self) -> Result<Vec<Mark>> {
-        let active = self.states().filter(|state| !state.dormant);
-        let marks = active.filter_map(|state| state.replica.as_ref()?.unsettled);
-        // A polled table has no capture to wait for, and the empty mark.
-        let (mut passed, marks): (Vec<_>, Vec<_>) = marks.partition(|mark| *mark == Mark::default());
+        let (mut marks, mut passed, mut unstamped) = (Vec::new(), Vec::new(), Vec::new());
+        let active =
+            self.states().filter(|state| !state.dormant).filter_map(|it| Some((&it.name, it.replica.as_ref()?)));
+        for (name, replica) in Vec::from_iter(active) {
+            let Some(mark) = replica.unsettled else { continue };
+            match mark.entry.filter(|_| replica.load.is_some()) {
+                _ if replica.poll.is_none() => marks.push(mark),
+                Some(entry) if !self.is_stamped(name, entry).await? => unstamped.push(mark),
+                _ => passed.push(mark),
+            }
+        }
+        // Two logs can have one mark.
+        passed.retain(|mark| !unstamped.contains(mark));
         if !marks.is_empty() {
             let barriers = self.source.barriers(&marks).await?;
             passed
@@ -171,21 +187,35 @@ impl Pass<'_> {
         Ok(passed)
     }
 
+    /// Whether a table's log has been stamped up to that entry. A poll tells of a log that cannot be read.
+    async fn is_stamped(&self, name: &TableName, entry: i64) -> Result<bool> {
+        let Some(follower) = self.followers.get(name) else { return Ok(false) };
+        match self.source.poller().unstamped(&follower.reading).await {
+            Err(error) if error.kind == Kind::Refused => Ok(false),
+            ids => Ok(ids?.is_none_or(|[first, _]| first > entry)),
+        }
+    }
+
     /// Marks the loads that await a partition switch, and begins the copy of those whose mark has passed.
     async fn await_switches(&mut self, passed: &[Mark]) -> Result<()> {
-        let mut writes = Vec::new();
+        let (mut writes, mut failures) = (Vec::new(), Vec::new());
         let waiting = self.followers.keys().filter(|name| awaits_switch(self.followed(name).1));
         for name in waiting.collect::<Vec<_>>() {
             let state = &self.inventory.states[name];
             let replica = state.replica.clone().expect("a follower has a replica");
             match replica.unsettled {
-                None => {
-                    let unsettled = Some(self.source.mark().await?);
-                    writes.push(Write::new(state, Replica { unsettled, ..replica }, Vec::new()));
-                }
+                None => match mark(&*self.source, &self.followers[name].reading).await {
+                    Ok(mark) => {
+                        writes.push(Write::new(state, Replica { unsettled: Some(mark), ..replica }, Vec::new()))
+                    }
+                    Err(error) => failures.push((name.clone(), error)),
+                },
                 Some(mark) if passed.contains(&mark) => writes.push(copy_afresh(state, &replica)),
                 Some(_) => {}
             }
+        }
+        for (name, error) in failures {
+            writes.extend(self.blame(&name, error)?);
         }
         self.commit(writes).await.map(drop)
     }

@@ -56,6 +56,8 @@ pub struct Pass<'a> {
     pub(super) backoff: Backoff,
     /// Another pass follows at once.
     pub is_following: bool,
+    /// One snapshot was too much for the target, so polls go page by page.
+    pub(super) splits_polls: bool,
     pub(super) last_poll: Option<Instant>,
     /// The tables that this pass has polled. One that is replaced whole needs no second time.
     pub(super) refreshed: BTreeSet<TableName>,
@@ -86,6 +88,7 @@ impl<'a> Pass<'a> {
             forced: BTreeSet::new(),
             backoff: Backoff::default(),
             is_following: false,
+            splits_polls: false,
             last_poll: None,
             refreshed: BTreeSet::new(),
             outcome: Outcome::default(),
@@ -284,7 +287,10 @@ impl<'a> Pass<'a> {
         self.outcome.table(&state.name).state = "held".into();
         let hold = state.hold.clone().filter(|hold| hold.kind.outlasts_its_cause()).unwrap_or(alert);
         let is_on_record = !state.dormant && state.hold.as_ref() == Some(&hold);
-        (state.version > 0 && !is_on_record).then(|| Write::held(state, hold))
+        // On waking, it would claim the warehouse's table that another has taken meanwhile.
+        let is_taken = |it: &Replica| self.inventory.require_unclaimed(&it.layout.target, &state.name).is_err();
+        let stays_dormant = state.dormant && state.replica.as_ref().is_some_and(is_taken);
+        (state.version > 0 && !is_on_record && !stays_dormant).then(|| Write::held(state, hold))
     }
 
     /// Holds a table for the rest of the pass if `error` is about that table alone. Any other error is passed on.
@@ -320,7 +326,11 @@ impl<'a> Pass<'a> {
             writes.extend(self.blame(&name, error)?.map(|write| Write { group, ..write }));
             refused.push(name);
         }
-        for Write { state, actions, .. } in writes {
+        for write in writes {
+            if write.starts_load() {
+                self.inventory.lost.remove(&write.state.name);
+            }
+            let Write { state, actions, .. } = write;
             if let (Some(replica), Some(Action::Publish { .. })) = (&state.replica, actions.last()) {
                 self.inventory.tables.insert(replica.layout.target.folded());
             }

@@ -139,7 +139,8 @@ impl Pass<'_> {
             read.applied = Some(staged);
         }
         if let Some(verdicts) = kept {
-            read.kept = Some(self.target.stage(&reading.layout.mirrored(), verdicts).await?);
+            let staged = self.target.stage(&reading.layout.mirrored(), verdicts).await?;
+            read.kept = Some(Staged { are_states: reading.via().misses_deletes(), ..staged });
         }
         Ok(read)
     }

@@ -105,7 +105,10 @@ impl Alert {
     }
 
     pub fn held(table: &TableName, cause: Error) -> Self {
-        let remedy = cause.remedy.unwrap_or("remove the cause; the next run goes on where this table stopped".into());
+        let remedy = cause.remedy.unwrap_or(format!(
+            "remove the cause, and the next run goes on; if it lies in a past change, mend the row and run `wakeline reload {}`",
+            table.as_argument()
+        ));
         Self::new(AlertKind::Held, table, cause.message, remedy)
     }
 }

@@ -101,7 +101,7 @@ pub struct Cursor {
     pub watch: Watch,
     /// After a change of the clock, `done` stays until all that began before this time has ended.
     pub frozen_until: Option<NaiveDateTime>,
-    /// When a lagged window last read to the present.
+    /// When a poll last read to the present.
     pub peeked: NaiveDateTime,
 }
 

@@ -54,6 +54,9 @@ pub struct Replica {
     /// Counts the loads, so that work begun for one is not taken for work on the next.
     pub generation: u64,
     pub partitions: Vec<Partition>,
+    /// The ids of the computed columns that cannot be carried, and have been told of.
+    #[serde(default)]
+    pub left_out: Vec<i32>,
     pub changes_applied: u64,
     /// How long its last changes took to read; the slowest tables start first.
     pub read_millis: u64,
@@ -137,8 +140,8 @@ pub enum Replaces {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Progress {
-    /// A partition was switched, and older changes must not be replayed over the rows that it moved. So the copy
-    /// begins once the position has passed [`Replica::unsettled`].
+    /// A partition was switched, or a table changed without an entry in its framed log, and older changes must not be
+    /// replayed over those rows. So the copy begins once the position has passed [`Replica::unsettled`].
     AwaitingSwitch,
     /// Every row up to this key is in the side table; none, if there is no key.
     After(Option<RangeBound>),
@@ -160,4 +163,6 @@ pub struct Mark {
     pub time: NaiveDateTime,
     /// The last finished log scan and its count of empty scans, if the login may see them.
     pub scan: Option<(i32, i32)>,
+    /// In place of both, for a framed log: the id of its last entry that had no frame yet.
+    pub entry: Option<i64>,
 }

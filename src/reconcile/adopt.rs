@@ -79,17 +79,14 @@ impl Adopter<'_> {
     ) -> Result<()> {
         let name = &adoption.name;
         let state = inventory.state(name);
-        if let Some(replica) = state.replica.as_ref().filter(|replica| {
-            replica.published().is_some_and(|it| it.target == rule.target(name) && !inventory.is_unmarked(&it.target))
-        }) {
-            adoption.lsn = replica.lsn();
-            adoption.needs_repair = state.hold.as_ref().is_some_and(|hold| hold.kind == AlertKind::Unproven);
-            return match adoption.needs_repair {
-                true => Ok(()),
-                false => {
-                    Err(Error::refused("it is Wakeline's already").remedy("nothing; `wakeline reconcile` compares it"))
-                }
-            };
+        // An unfinished adoption begins again, since the table or its capture may have changed meanwhile.
+        let is_unfinished = state.hold.as_ref().is_some_and(|hold| hold.kind == AlertKind::Unproven);
+        let published = state.replica.as_ref().and_then(Replica::published);
+        if !is_unfinished
+            && published.is_some_and(|it| it.target == rule.target(name) && !inventory.is_unmarked(&it.target))
+        {
+            adoption.lsn = state.replica.as_ref().and_then(Replica::lsn);
+            return Err(Error::refused("it is Wakeline's already").remedy("nothing; `wakeline reconcile` compares it"));
         }
         let fresh = plan::fresh_replica(name, rule, self.policy, survey, self.lsn)?;
         let target = &fresh.layout.target;
@@ -106,7 +103,7 @@ impl Adopter<'_> {
                 .remedy("alter those columns in the warehouse, or name them in this table's `exclude`"));
         }
         adoption.lsn = fresh.lsn();
-        adoption.needs_repair = self.lsn.is_none() || !fit.to_add.is_empty();
+        adoption.needs_repair = is_unfinished || self.lsn.is_none() || !fit.to_add.is_empty();
         adoption.added_columns = fit.to_add.clone();
         if self.dry_run {
             return Ok(());

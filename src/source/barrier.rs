@@ -39,7 +39,11 @@ pub async fn progress(source: &SqlServerSource) -> Result<Progress> {
 
 impl Progress {
     pub fn mark(&self) -> Mark {
-        Mark { time: self.now, scan: self.scan.as_ref().map(|scan| (scan.session_id, scan.empty_scan_count)) }
+        Mark {
+            time: self.now,
+            scan: self.scan.as_ref().map(|scan| (scan.session_id, scan.empty_scan_count)),
+            entry: None,
+        }
     }
 
     pub fn judge(&self, mark: &Mark) -> Barrier {
@@ -82,7 +86,7 @@ mod tests {
             empty_scan_count,
         });
         let progress = Progress { now: at(110), head_time: Some(at(head)), sees_scans: true, scan };
-        progress.judge(&Mark { time: at(100), scan: Some((7, 3)) }) == Barrier::Passed
+        progress.judge(&Mark { time: at(100), scan: Some((7, 3)), entry: None }) == Barrier::Passed
     }
 
     #[test]

@@ -16,6 +16,8 @@ pub struct Polling {
     pub method: Method,
     /// A row can have NULL in every cursor column, and then no cursor finds it.
     pub has_null_cursors: bool,
+    /// A view whose rows may be in another database, of whose transactions and counters this one knows nothing.
+    pub is_remote: bool,
     pub max_transaction: Duration,
     pub every: Option<Duration>,
     /// Rows to leave out of [`super::Source::rows`].
@@ -43,6 +45,9 @@ pub trait Poller: Send + Sync {
 
     /// The first `rows` rows or so of a span, if it has that many.
     async fn first_page(&self, reading: &Reading, span: &Span, rows: u64) -> Result<Option<Span>>;
+
+    /// The ids of the first and the last entry of a framed log that have no frame yet. `None` for another table.
+    async fn unstamped(&self, reading: &Reading) -> Result<Option<[i64; 2]>>;
 
     /// With `snapshot_of`, a reader that sees those tables at one moment, and is of no use after an error.
     async fn reader<'a>(&'a self, snapshot_of: Option<&[Reading]>) -> Result<Box<dyn Reader + 'a>>;

@@ -4,19 +4,38 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use chrono::Utc;
+use serde::Deserialize;
 
 use super::{
     Poller, Reader, Reading, Span, SqlServerSource, Substituted, ranges::Parameters, spans::Spans, sqlserver::isolated,
 };
 use crate::{
     error::{Error, Result},
-    model::{Place, Via, Watch},
+    model::{Place, Via, Watch, bracket},
     spool::Sink,
-    tds::{Decoder, Lease, Parameter},
+    tds::{Decoder, Lease, Parameter, is_lock_timeout},
 };
 
 /// Keeps a call under the limit of 2,100 parameters.
 const TOPS_PER_CALL: usize = 1000;
+
+/// One table's lock keeps all from being polled for this long, and as long again to find out whose it is.
+const LOCK_MILLIS: u32 = 15_000;
+
+#[derive(Deserialize)]
+struct Unstamped {
+    first: Option<i64>,
+    last: Option<i64>,
+}
+
+/// A lock on one table's rows is no reason to poll no other.
+fn blame_locks(error: Error) -> Error {
+    match is_lock_timeout(&error) {
+        true => Error::refused("an open transaction has its newest rows locked")
+            .remedy("the next run goes on; to end such waits, allow snapshot isolation in the database"),
+        false => error,
+    }
+}
 
 #[async_trait]
 impl Poller for SqlServerSource {
@@ -30,10 +49,13 @@ impl Poller for SqlServerSource {
         let mut tops = Vec::new();
         for spans in spans.chunks(TOPS_PER_CALL) {
             let mut parameters = Parameters::default();
-            let statements = spans.iter().map(|(reading, span)| Spans::of(reading).top(span, &mut parameters));
-            let sql = statements.collect::<Result<String>>()?;
-            let in_snapshot = spans.iter().all(|(reading, _)| reading.uses_snapshots);
-            let mut results = self.query_tables(&sql, in_snapshot, parameters.values).await?;
+            let top = |(reading, span): &(&Reading, Span)| {
+                Ok(isolated(&Spans::of(reading).top(span, &mut parameters)?, reading.uses_snapshots))
+            };
+            let sql = spans.iter().map(top).collect::<Result<String>>()?;
+            // The setting ends with the call.
+            let sql = format!("SET LOCK_TIMEOUT {LOCK_MILLIS}; {sql}");
+            let mut results = self.query_tables(&sql, parameters.values).await.map_err(blame_locks)?;
             for (reading, span) in spans {
                 tops.push(results.rows()?.pop().map(|found| Spans::of(reading).place(span, found)).transpose()?);
             }
@@ -43,8 +65,21 @@ impl Poller for SqlServerSource {
 
     async fn first_page(&self, reading: &Reading, span: &Span, rows: u64) -> Result<Option<Span>> {
         let spans = Spans::of(reading);
-        let found = self.find_end(reading, &spans.order(span), &spans.range(span), rows).await?;
+        let found = self.find_end(reading, &spans.order(span), &spans.range(span), rows).await.map_err(blame_locks)?;
         found.map(|(end, shared)| Ok(Span { up_to: Some(spans.place(span, end)?), shared, ..span.clone() })).transpose()
+    }
+
+    async fn unstamped(&self, reading: &Reading) -> Result<Option<[i64; 2]>> {
+        let method = &reading.polled().method;
+        let Some(log) = &method.log else { return Ok(None) };
+        let (id, frame) = (format!("CONVERT(bigint, t.{})", bracket(&log.id)), method.columns[0].origin.sql("t"));
+        let sql = format!(
+            "SELECT MIN({id}) AS [first], MAX({id}) AS [last] FROM {} AS t WHERE {frame} IS NULL;",
+            log.table.bracketed()
+        );
+        let Unstamped { first, last } =
+            self.query_tables(&isolated(&sql, reading.uses_snapshots), Vec::new()).await.map_err(blame_locks)?.row()?;
+        Ok(first.zip(last).map(Into::into))
     }
 
     async fn reader<'a>(&'a self, snapshot_of: Option<&[Reading]>) -> Result<Box<dyn Reader + 'a>> {
@@ -74,7 +109,8 @@ impl Reader for SpanReader<'_> {
     async fn read(&mut self, reading: &Reading, span: &Span, page: u64, sink: Sink<'_>) -> Result<Substituted> {
         let ((sql, parameters), mut decoder) = (Spans::of(reading).select(span, page)?, decoder(reading));
         let Some(snapshot) = &mut self.snapshot else {
-            return self.source.stream(&isolated(&sql, reading.uses_snapshots), &parameters, decoder, sink).await;
+            let sql = isolated(&sql, reading.uses_snapshots);
+            return self.source.stream(&sql, &parameters, decoder, sink).await.map_err(blame_locks);
         };
         snapshot.stream(&sql, &parameters, &mut decoder, sink).await?;
         Ok(decoder.substituted)

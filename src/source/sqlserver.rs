@@ -31,16 +31,11 @@ impl SqlServerSource {
         self.pool.lease().await?.connection().await?.query(sql, parameters).await
     }
 
-    /// For a question about the rows of users' tables.
-    pub(super) async fn query_tables(
-        &self,
-        sql: &str,
-        in_snapshot: bool,
-        mut parameters: Vec<Parameter>,
-    ) -> Result<Results> {
+    /// For a question about the rows of users' tables, which is [`isolated`].
+    pub(super) async fn query_tables(&self, sql: &str, mut parameters: Vec<Parameter>) -> Result<Results> {
         // In a plain batch, an error would leave the connection at the wrong level of isolation.
         parameters.extend(parameters.is_empty().then_some(Parameter::Integer(0)));
-        self.query(&isolated(sql, in_snapshot), &parameters).await
+        self.query(sql, &parameters).await
     }
 
     /// The bound about `rows` rows into a range, and how many leading columns it shares with the range's start.
@@ -53,7 +48,9 @@ impl SqlServerSource {
     ) -> Result<Option<(BTreeMap<String, String>, usize)>> {
         for shared in order.levels(range.start.as_ref()) {
             let (sql, parameters) = order.find_end(range, shared, rows)?;
-            if let Some(found) = self.query_tables(&sql, reading.uses_snapshots, parameters).await?.rows()?.pop() {
+            if let Some(found) =
+                self.query_tables(&isolated(&sql, reading.uses_snapshots), parameters).await?.rows()?.pop()
+            {
                 return Ok(Some((found, shared)));
             }
         }

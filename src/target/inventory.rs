@@ -20,6 +20,8 @@ pub struct Inventory {
     pub tables: BTreeSet<TableName>,
     /// Those of them that lack the mark which is put on every table that is made or adopted.
     pub unmarked: BTreeSet<TableName>,
+    /// The source's tables whose rows, published or not, are no longer where their state says.
+    pub lost: BTreeSet<TableName>,
     /// Who follows each table, of any source: the source's name and its table. By the folded name in brackets.
     pub claims: BTreeMap<String, (String, TableName)>,
     pub naming: Naming,
@@ -56,12 +58,11 @@ impl Inventory {
 
     /// Refuses a table that is kept for another than the source table `name`.
     pub fn require_unclaimed(&self, table: &TableName, name: &TableName) -> Result<()> {
-        let is_own =
-            self.states.get(name).and_then(|it| it.replica.as_ref()).is_some_and(|it| it.layout.target == *table);
+        let is_own = self.states.get(name).and_then(claim) == Some(table.claim_key());
         match self.claims.get(&table.claim_key()).filter(|_| !is_own) {
             Some((source, owner)) => {
                 Err(Error::refused(format!("the warehouse's {table} is kept for {owner} of the source {source}"))
-                    .remedy("set `target_schema` or `target_table` for this table"))
+                    .remedy("set `target_schema` or `target_table` for this table; if that source is no more, delete its state from wakeline.tables"))
             }
             None => Ok(()),
         }

@@ -39,8 +39,9 @@ pub fn has_no_tables() -> Error {
 }
 
 fn duplicate_keys() -> Error {
-    Error::refused("several rows have the same key")
-        .remedy("set `key` for this table to columns that are unique and never NULL")
+    Error::refused("several rows have the same key").remedy(
+        "set `key` for this table to columns that are unique and never NULL, or mend the rows and `wakeline reload` it",
+    )
 }
 
 /// Connects when it is first used, and again after [`Target::disconnect`].

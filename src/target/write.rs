@@ -93,6 +93,10 @@ impl Write {
         self.actions.iter().map(bytes).sum()
     }
 
+    pub fn starts_load(&self) -> bool {
+        self.actions.iter().any(|action| matches!(action, Action::StartLoad))
+    }
+
     /// Whether nobody else has written the table since this was planned.
     pub fn follows(&self, stored: Option<i64>) -> bool {
         self.state.version == stored.unwrap_or(0) + 1

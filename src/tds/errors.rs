@@ -66,3 +66,7 @@ pub fn timed_out(role: Role) -> Error {
 pub fn no_result(role: Role) -> Error {
     Error::passing(format!("{role}: the server ended a query without a result"))
 }
+
+pub fn is_lock_timeout(error: &Error) -> bool {
+    error.message.ends_with("(error 1222)")
+}

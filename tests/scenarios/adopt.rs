@@ -69,3 +69,19 @@ fn postgres_limits_and_quoted_names_are_honoured() {
     world.run(&["adopt", "dbo.T"]).exits(0);
     assert_eq!(world.rows("SELECT * FROM dbo.t"), ["1|a|NULL|1.0001"]);
 }
+
+#[test]
+fn an_unfinished_adoption_can_be_finished_after_a_gap() {
+    let world = World::with_two_tables(Kind::Postgres);
+    world.configure("[[table]]\nname = 'Orders'");
+    world.warehouse.execute("CREATE TABLE dbo.Orders (id int, v varchar(20), CONSTRAINT picky CHECK (v <> 'b'))");
+    world.source.wait_for_capture();
+    world.run(&["adopt", "Orders"]).exits(3);
+    world.warehouse.execute("ALTER TABLE dbo.Orders DROP CONSTRAINT picky");
+    world.untrack("dbo.Orders", "all");
+    world.track("dbo.Orders", "");
+    assert_eq!(world.sync_exits(3).alerts(), ["unproven dbo.Orders"]);
+    world.run(&["adopt", "Orders"]).exits(0);
+    world.sync();
+    assert_eq!(world.rows(ORDERS), crate::FIRST_ROWS);
+}

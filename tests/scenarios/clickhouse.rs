@@ -105,6 +105,18 @@ fn a_restore_is_noticed_though_it_took_back_only_rows_without_a_position() {
 }
 
 #[test]
+fn a_whole_copy_that_is_replayed_keeps_no_row_of_its_first_attempt() {
+    let world = World::for_polling(Kind::ClickHouse, false);
+    let (table, proxy) = (world.polled_table("T", "full", ""), world.proxy_target());
+    world.sync();
+    world.sql(&table.insert("VALUES (1, 10), (2, 20)"));
+    kill_before_the_positions(&world, &proxy, &["sync"]);
+    world.sql(&table.delete("id = 2"));
+    world.sync();
+    assert_eq!(table.rows(&world), ["1|10"]);
+}
+
+#[test]
 fn a_killed_reload_leaves_an_unfinished_load_its_changes() {
     let world = World::new(Kind::ClickHouse);
     world.table("dbo.T", "k varchar(9) PRIMARY KEY, v int");

@@ -61,7 +61,7 @@ fn kcat_reads_debeziums_envelope_from_librdkafkas_mock_cluster() {
         markers.len() > 2
             && markers.iter().all(|it| it["payload"].is_null() && parsed(&it["key"]) == json!({ "id": null }))
     );
-    assert!(all.iter().all(|message| message["partition"] == 0));
+    assert!(messages.iter().all(|message| message["partition"] == 0));
 }
 
 #[test]
@@ -268,6 +268,42 @@ fn a_deleted_topic_is_loaded_anew_and_stops_no_other() {
     world.sql("DELETE dbo.Orders WHERE id > 1");
     assert_eq!(world.sync_exits(3).alerts(), ["held dbo.T"]);
     assert_eq!(world.rows(ORDERS), ["1|a"]);
+}
+
+#[test]
+fn a_topic_that_is_made_again_or_keyed_otherwise_is_loaded_anew() {
+    let world = World::with_two_tables(Kind::Kafka);
+    let name = &world.kafka().name;
+    world.configure(&format!("partitions = 2\nschemas = false\ntopic_prefix = '{name}'\n[[table]]\nname = 'Orders'"));
+    world.sync();
+    let reloads = || assert_eq!(world.sync().table("dbo.Orders")["loaded"], 3);
+    world.edit("partitions = 2", "partitions = 1");
+    reloads();
+    assert_eq!(world.rows(ORDERS), crate::FIRST_ROWS);
+    delete_topic(world.kafka(), "dbo.Orders");
+    create_topic(world.kafka(), &format!("{name}.dbo.Orders"), ("cleanup.policy", "compact"));
+    reloads();
+    let prefixes = [format!("prefix = '{name}'"), "prefix = 'elsewhere'".into()];
+    for [old, new] in [[&*prefixes[0], &prefixes[1]], [&prefixes[1], &prefixes[0]], ["= false", "= true"]] {
+        world.edit(old, new);
+        reloads();
+    }
+    world.configure("target_table = 'ORDERS'");
+    reloads();
+}
+
+#[test]
+fn a_topic_that_refuses_even_markers_stops_no_other() {
+    let world = World::with_two_tables(Kind::Kafka);
+    world.sync();
+    delete_topic(world.kafka(), "dbo.Other");
+    create_topic(world.kafka(), &format!("{}.dbo.Other", world.kafka().name), ("max.message.bytes", "10"));
+    world.sql("DELETE dbo.Orders WHERE id = 1");
+    assert!(world.sync_exits(3).alerts().contains(&"held dbo.Other".into()));
+    world.configure("[[table]]\nname = 'Orders'");
+    world.sql("DELETE dbo.Orders WHERE id = 2");
+    assert_eq!(world.sync().alerts(), ["deselected dbo.Other"]);
+    assert_eq!(world.rows(ORDERS), ["3|c"]);
 }
 
 #[test]

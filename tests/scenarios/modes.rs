@@ -13,6 +13,7 @@ in_every_target!(
     audit_keeps_every_key_of_a_random_workload,
     reloads_repairs_and_gaps_erase_nothing,
     a_changed_mode_holds_the_table,
+    a_widened_key_loses_no_version,
 );
 
 fn orders_in(mode: &str, kind: Kind) -> World {
@@ -209,4 +210,16 @@ fn a_changed_mode_holds_the_table(kind: Kind) {
     });
     world.sync();
     assert_eq!(world.rows(&ORDERS.replace("id, v", "*")), crate::FIRST_ROWS);
+}
+
+fn a_widened_key_loses_no_version(kind: Kind) {
+    let world = World::new(kind);
+    world.table("dbo.T", "id int PRIMARY KEY, code smallint NOT NULL, v int");
+    world.configure("[[table]]\nname = 'T'\nmode = 'history'\nkey = ['code']");
+    world.sql("INSERT dbo.T VALUES (1, 7, 0)");
+    world.sync();
+    world.sql("UPDATE dbo.T SET v = 1; UPDATE dbo.T SET v = 2; ALTER TABLE dbo.T ALTER COLUMN code int NOT NULL");
+    world.sql("UPDATE dbo.T SET v = 3");
+    world.sync();
+    assert_eq!(world.rows("SELECT code, v FROM dbo.T"), ["7|0", "7|1", "7|2", "7|3"]);
 }

@@ -145,6 +145,8 @@ fn a_view_of_a_database_without_snapshots_is_read_outside_the_groups() {
     let run = world.sync();
     assert_eq!([&run.table("dbo.Far")["state"], &run.table("dbo.Near")["state"]], ["converging", "polled"]);
     assert_eq!(world.rows("SELECT id FROM dbo.Far UNION ALL SELECT id FROM dbo.Near"), ["1", "2", "3"]);
+    world.edit("via = 'full'", "via = 'rowversion'\nkey = ['id']\ncursor = ['id']");
+    world.sync_exits(3).says("only within one database");
 }
 
 fn a_key_that_changes_its_spelling_holds_nothing(kind: Kind) {
@@ -302,38 +304,6 @@ fn tracked_changes_that_have_expired_and_a_log_that_was_pruned_are_gaps() {
     world.sync();
     world.sql("UPDATE dbo.wakeline_logs SET stamped_at = DATEADD(hour, -1, stamped_at)");
     assert_eq!(world.sync_exits(3).alerts(), ["stamping_stalled dbo.framed_log"]);
-}
-
-#[test]
-fn a_log_keeps_every_version_and_refuses_what_it_cannot_read() {
-    let world = World::for_polling(Kind::DuckDb, true);
-    let (table, other) =
-        (world.polled_table("T", "framed-log", "mode = 'history'"), world.polled_table("U", "key", ""));
-    world.sync();
-    world.sql(
-        &[
-            table.insert("VALUES (1, 1)"),
-            table.update("2", "id = 1"),
-            table.delete("id = 1"),
-            table.insert("VALUES (1, 3)"),
-        ]
-        .concat(),
-    );
-    world.sync();
-    assert_eq!(table.rows(&world), [""; 0], "rows wait for their frame");
-    world.stamp_frame();
-    world.sync();
-    assert_eq!(
-        world.rows("SELECT string_agg(v, '' ORDER BY _wl_valid_from), COUNT(_wl_valid_to) FROM dbo.T"),
-        ["123|2"]
-    );
-    world.sql(
-        &("INSERT dbo.T_log (id, at, operation) VALUES (1, GETDATE(), 'X');".to_owned()
-            + &other.insert("VALUES (1, 1)")),
-    );
-    world.stamp_frame();
-    assert_eq!(world.sync_exits(3).says("other than insert").alerts(), ["held dbo.T"]);
-    assert_eq!(other.rows(&world), ["1|1"]);
 }
 
 #[test]

@@ -83,6 +83,29 @@ fn a_key_that_is_not_unique_holds_its_table(kind: Kind) {
 }
 
 #[test]
+fn removing_one_of_two_rows_with_a_key_does_not_lose_the_other() {
+    let world = World::with_two_tables(Kind::DuckDb);
+    world.sql("UPDATE dbo.Orders SET v = 'a' WHERE id = 2");
+    world.configure("[[table]]\nname = 'Orders'\nkey = ['v']");
+    world.sync_exits(3);
+    world.sql("DELETE dbo.Orders WHERE id = 2");
+    world.sync_exits(3).says("mend the rows and `wakeline reload` it");
+    world.run(&["reload", "Orders"]).exits(0);
+    assert_eq!(world.rows(ORDERS), ["1|a", "3|c"]);
+}
+
+#[test]
+fn a_reload_gets_past_a_change_that_cannot_be_read() {
+    let world = World::with_two_tables(Kind::DuckDb);
+    world.configure("[[table]]\nname = 'Orders'\nderive = { share = { sql = '6 / id', type = 'int' } }");
+    world.sync();
+    world.sql("INSERT dbo.Orders VALUES (0, 'z'); UPDATE dbo.Orders SET id = 6 WHERE id = 0");
+    world.sync_exits(3).says("wakeline reload dbo.Orders");
+    world.run(&["reload", "Orders"]).exits(0);
+    assert_eq!(world.rows("SELECT id, share FROM dbo.Orders"), ["1|6", "2|3", "3|2", "6|1"]);
+}
+
+#[test]
 fn names_that_differ_only_in_case_are_never_merged() {
     let world = World::on(support::Server::start(), Kind::DuckDb, "Latin1_General_CS_AS");
     world.table("dbo.T", "id int PRIMARY KEY");

@@ -147,6 +147,19 @@ fn two_sources_share_a_warehouse(kind: Kind) {
     assert_eq!([world.rows(ORDERS), world.rows("SELECT id, v FROM second.Orders")], [&["2|b", "3|c"][..], &["1|a"]]);
     let latest = if kind == Kind::ClickHouse { "FINAL" } else { "" };
     assert_eq!(world.rows(&format!("SELECT COUNT(*), COUNT(DISTINCT source) FROM wakeline.tables {latest}")), ["4|2"]);
+
+    // A table is kept for its source even while it is gone, and only until that source gives it up.
+    world.warehouse.execute("DROP TABLE dbo.Orders");
+    let orders = "[[table]]\nname = 'Orders'";
+    sync_second(orders).exits(3).says("is kept for");
+    world.configure("[[table]]\nname = 'Other'");
+    world.sync();
+    sync_second(orders).exits(0);
+    world.configure(orders);
+    for _ in 0..2 {
+        world.sync_exits(3).says("is kept for dbo.Orders of the source second");
+    }
+    assert_eq!(world.rows(ORDERS), ["1|a"]);
 }
 
 fn a_renamed_key_keeps_the_rows_and_what_users_added(kind: Kind) {

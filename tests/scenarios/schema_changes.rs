@@ -7,6 +7,7 @@ use crate::{FIRST_ROWS, ORDERS, OTHER};
 in_every_target!(
     an_added_column_arrives_with_the_second_instance: clickhouse kafka,
     a_dropped_column_stays_and_can_come_back: clickhouse,
+    a_column_that_the_user_dropped_can_come_back,
     widened_and_narrowed_columns: clickhouse,
     an_unsafe_change_holds_its_table_until_a_reload: clickhouse,
     a_table_made_again_with_another_key: clickhouse,
@@ -70,6 +71,36 @@ fn a_dropped_column_stays_and_can_come_back(kind: Kind) {
     // In ClickHouse a write replaces the whole row.
     let has_old_values = world.rows("SELECT * FROM dbo.Orders WHERE id = 1")[0].contains("|a|");
     assert_eq!(has_old_values, kind != Kind::ClickHouse);
+}
+
+fn a_column_that_the_user_dropped_can_come_back(kind: Kind) {
+    let world = synced(kind);
+    world.configure("[[table]]\nname = 'Orders'\nexclude = ['v']");
+    world.sync();
+    world.warehouse.execute("ALTER TABLE dbo.Orders DROP COLUMN v");
+    world.edit("exclude = ['v']", "");
+    world.sync();
+    assert_eq!(world.rows(ORDERS), FIRST_ROWS);
+}
+
+#[test]
+fn a_gap_does_not_replace_a_column_unasked() {
+    let world = synced(Kind::DuckDb);
+    world.untrack("dbo.Orders", "all");
+    world.sql("UPDATE dbo.Orders SET v = id; ALTER TABLE dbo.Orders ALTER COLUMN v int");
+    world.track("dbo.Orders", "");
+    assert_eq!(world.sync_exits(3).says("from varchar(20) to int").alerts(), ["gap dbo.Orders"]);
+    assert_eq!(world.rows("SELECT * FROM dbo.Orders"), FIRST_ROWS);
+    world.run(&["reload", "Orders"]).exits(0);
+    assert_eq!(world.rows(ORDERS), ["1|1", "2|2", "3|3"]);
+}
+
+#[test]
+fn a_new_computed_column_that_is_left_out_is_told_of_once() {
+    let world = synced(Kind::DuckDb);
+    world.sql("ALTER TABLE dbo.Orders ADD seen AS GETDATE()");
+    assert_eq!(world.sync().alerts(), ["left_out dbo.Orders"]);
+    assert!(world.sync().alerts().is_empty());
 }
 
 fn widened_and_narrowed_columns(kind: Kind) {

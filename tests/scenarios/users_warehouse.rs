@@ -88,6 +88,26 @@ fn foreign_keys_grants_and_columnstore_indexes_survive() {
 }
 
 #[test]
+fn a_key_that_a_foreign_key_refers_to_can_change_its_spelling() {
+    for kind in [Kind::SqlServer, Kind::SqlServerWithoutMerge] {
+        let world = World::new(kind);
+        world.table("dbo.T", "k varchar(9) PRIMARY KEY");
+        world.sql("INSERT dbo.T VALUES ('abc')");
+        world.sync();
+        world
+            .warehouse
+            .execute("CREATE TABLE dbo.Mine (k varchar(9) COLLATE SQL_Latin1_General_CP1_CI_AS REFERENCES dbo.T (k))");
+        world.warehouse.execute("INSERT dbo.Mine VALUES ('abc')");
+        world.sql("UPDATE dbo.T SET k = 'ABC'");
+        world.sync();
+        assert_eq!(world.rows("SELECT k FROM dbo.T"), ["ABC"]);
+        world.warehouse.execute("UPDATE dbo.T SET k = 'Abc'");
+        world.run(&["reload", "T"]).exits(0);
+        assert_eq!(world.rows("SELECT k FROM dbo.T"), ["ABC"]);
+    }
+}
+
+#[test]
 fn postgres_maps_long_and_reserved_names_and_keeps_foreign_keys() {
     let (world, stem) = (World::new(Kind::Postgres), "Long".repeat(16));
     let [child, parent] = ["A", "B"].map(|end| format!("pg_data.{stem}{end}"));

@@ -104,8 +104,11 @@ impl Source {
         Place { value, key: Vec::from_iter(self.polling.method.via.goes_by_time().then(|| key.to_string())) }
     }
 
+    /// A writer may commit between the looks at the table and at the writers.
     fn look<T>(&mut self, decide: impl FnOnce(Look<'_>) -> T) -> T {
         let top = self.committed.iter().map(|(&key, &(_, value))| (value, key)).max();
+        let began = self.dice.choice(&self.writers).map(|it| it.began).filter(|_| self.dice.u8(..4) == 0);
+        self.commit(|writer| Some(writer.began) == began);
         let watch = Watch {
             now: Now { local: self.local(), offset_minutes: self.offset_minutes },
             seen: self.time,
@@ -143,6 +146,7 @@ fn source(via: Via, time_type: SqlType, zone: Zone, sees_writers: bool, seed: u6
     let polling = Polling {
         method: Method { via, columns, ties: Vec::new(), zone, log: None },
         has_null_cursors: false,
+        is_remote: false,
         max_transaction: Duration::from_secs(MAX_TRANSACTION.num_seconds().cast_unsigned()),
         every: None,
         without: Vec::new(),
@@ -159,6 +163,21 @@ fn source(via: Via, time_type: SqlType, zone: Zone, sees_writers: bool, seed: u6
         writers: Vec::new(),
         committed: Rows::new(),
     }
+}
+
+#[test]
+fn a_row_version_that_is_always_above_the_head_is_read_within_twelve_transactions_time() {
+    let mut source = source(Via::Rowversion, SqlType::BigInt, Zone::Local, true, 0);
+    let mut cursor = source.look(|look| Look { head: Some(0), ..look }.start());
+    let mut reads = Vec::new();
+    for head in 1..=24 {
+        source.wait(MAX_TRANSACTION);
+        let stride = source.look(|look| Look { head: Some(head), ..look }.stride(&cursor));
+        reads.extend((!stride.is_idle && stride.spans[0].up_to.is_none()).then_some(head));
+        cursor = stride.to;
+        assert_eq!(cursor.done, [Some(Place::after(head))]);
+    }
+    assert_eq!(reads, [12, 24]);
 }
 
 proptest! {

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use wakeline::{
     config::{OnGap, Policy},
     engine::{plan::Step, selection::plan_all},
-    model::{AlertKind, Commit, Identity, Instance, Lsn, Replica, SourceTable, Survey, TableName, TableState},
+    model::{
+        AlertKind, Commit, Identity, Instance, Lsn, Partition, Replica, SourceTable, Survey, TableName, TableState,
+    },
     target::Inventory,
 };
 
@@ -226,5 +228,29 @@ fn a_table_that_a_select_shows_otherwise_than_cdc_is_held() {
     check([
         ("a masked column", Case::live().with(masked), Hold(AlertKind::Held)),
         ("row-level security", Case::new().with(|it| it.table().has_row_security = true), Hold(AlertKind::Held)),
+    ]);
+}
+
+#[test]
+fn a_switch_is_noticed_beside_a_split_or_a_merge() {
+    const M: u64 = 1_000_000;
+    let case = |before: &[(i64, u64)], after: &[(i64, u64)]| {
+        let partitions = |all: &[(i64, u64)]| all.iter().map(|&(id, rows)| Partition { id, rows }).collect();
+        Case::live().with(|case| {
+            case.inventory.states.get_mut(&name()).unwrap().replica.as_mut().unwrap().partitions = partitions(before);
+            case.table().partitions = partitions(after);
+        })
+    };
+    let copy = || load(POSITION, Some(AlertKind::SchemaChange), false);
+    check([
+        ("an empty one split off", case(&[(1, 9)], &[(1, 9), (2, 0)]), FOLLOW),
+        ("an empty one merged away", case(&[(1, 9), (2, 0)], &[(1, 9)]), FOLLOW),
+        ("split, and switched in", case(&[(1, 9)], &[(1, 9), (2, 5)]), copy()),
+        ("switched out, and merged", case(&[(1, 9), (2, 5)], &[(1, 9)]), copy()),
+        ("large, and only split", case(&[(1, 9 * M)], &[(1, 4 * M), (2, 5 * M)]), FOLLOW),
+        ("large, and only merged", case(&[(1, 9 * M), (2, 5 * M)], &[(1, 14 * M)]), FOLLOW),
+        ("large, split, and a few inserts", case(&[(1, 9 * M)], &[(1, 9 * M), (2, 500)]), FOLLOW),
+        ("large, split, and switched in", case(&[(1, 9 * M)], &[(1, 9 * M), (2, 5 * M)]), copy()),
+        ("large, switched out, and merged", case(&[(1, 9 * M), (2, 5 * M)], &[(1, 9 * M)]), copy()),
     ]);
 }

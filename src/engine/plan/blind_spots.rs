@@ -18,15 +18,24 @@ impl<'a> Case<'a> {
             these.iter().filter(|it| !is_shared(it)).map(|partition| partition.rows).reduce(|a, b| a + b)
         };
         let (gone, come) = (rows_only_in(before, &table.partitions), rows_only_in(&table.partitions, before));
-        // Without both, a boundary was split or merged, which moves no row into or out of the table.
-        let (Some(gone), Some(come)) = (gone, come) else { return false };
-        if table.rows() <= CHEAP_RELOAD_ROWS || gone.abs_diff(come) * 10 > gone.max(come) {
+        let total = |partitions: &[Partition]| partitions.iter().map(|partition| partition.rows).sum::<u64>();
+        let is_clear = match (gone, come) {
+            (Some(gone), Some(come)) => gone.abs_diff(come) * 10 > gone.max(come),
+            // A merge or a split moves rows within the table, but can come with a switch, which moves the total.
+            (Some(gone @ 1..), None) => total(before).saturating_sub(table.rows()) * 2 > gone,
+            // Fewer may be ordinary inserts.
+            (None, Some(come @ 1..)) if !before.is_empty() => {
+                come > CHEAP_RELOAD_ROWS && table.rows().saturating_sub(total(before)) * 2 > come
+            }
+            _ => return false,
+        };
+        if is_clear || table.rows() <= CHEAP_RELOAD_ROWS {
             return true;
         }
         self.alert(
             AlertKind::SchemaChange,
-            "a partition was replaced by one of about the same size, as by an index rebuild",
-            format!("if it was switched, run `wakeline reconcile --repair --table {}`", self.name.as_argument()),
+            "its partitions have changed, in a way that an index rebuild, a split or a merge can explain",
+            format!("if one was switched, run `wakeline reconcile --repair --table {}`", self.name.as_argument()),
         );
         false
     }
@@ -65,11 +74,11 @@ impl<'a> Case<'a> {
         Ok(())
     }
 
-    pub(super) fn note_computed(&mut self, table: &'a SourceTable, layout: &Layout) -> Result<()> {
-        let is_carried = |id| layout.columns.iter().any(|column| column.id == id);
-        for column in
-            self.shaper(table).chosen()?.into_iter().filter(|column| column.computed && !is_carried(column.id))
-        {
+    /// Returns the ids of those that are left out, and tells of any that is not among the `told`.
+    pub(super) fn note_computed(&mut self, table: &'a SourceTable, layout: &Layout, told: &[i32]) -> Result<Vec<i32>> {
+        let mut left_out = self.shaper(table).chosen()?;
+        left_out.retain(|column| column.computed && layout.columns.iter().all(|carried| carried.id != column.id));
+        for column in left_out.iter().filter(|column| !told.contains(&column.id)) {
             let message = format!(
                 "the computed column {} is left out: CDC has only NULL for it, and its definition is hidden from the \
                  login, is not deterministic, or uses more than the columns that are carried",
@@ -77,6 +86,6 @@ impl<'a> Case<'a> {
             );
             self.alert(AlertKind::LeftOut, message, "GRANT VIEW DEFINITION on the table, or compute it in a view");
         }
-        Ok(())
+        Ok(left_out.iter().map(|column| column.id).collect())
     }
 }

@@ -1,11 +1,13 @@
 //! What to do next about one table: a pure function of its state and a survey of the source.
 
 mod blind_spots;
+mod losses;
 mod polled;
 mod start;
 
 use std::sync::Arc;
 
+use losses::at;
 pub use polled::head;
 use start::{capture, covering, load};
 pub use start::{capture_has_not_run, fresh_replica};
@@ -108,6 +110,9 @@ impl<'a> Case<'a> {
             ))
             .remedy(format!("rename or drop it, or take it over with `wakeline adopt {}`", self.name.as_argument())));
         }
+        if state.dormant {
+            self.planner.inventory.require_unclaimed(&target, self.name)?;
+        }
         let Some(replica) = &state.replica else { return self.start_over(self.table(None)?, None, false, None) };
         let is_published = replica.published().is_some();
         let survey = self.planner.survey;
@@ -139,16 +144,21 @@ impl<'a> Case<'a> {
             );
             return Ok(Step::Wait);
         }
+        if self.planner.inventory.lost.contains(self.name) {
+            let cause =
+                self.notice("its topic is gone, or its name, `partitions` or `schemas` changed, so it is loaded again");
+            return self.start_over(table, Some(replica), false, Some(cause));
+        }
         if replica.published().is_some_and(|layout| !self.planner.inventory.has(&layout.target)) {
             let cause = self.notice("its table in the warehouse is gone, so it is loaded again");
             return self.start_over(table, Some(replica), false, Some(cause));
         }
-        if replica.layout.target.folded() != target.folded() {
+        if !self.is_its_target(&replica.layout.target) {
             let cause = self.notice(format!("it is loaded into {target}; {} stays as it is", replica.layout.target));
             return self.start_over(table, Some(replica), false, Some(cause));
         }
-        // A load of events would be followed by the very change that holds the table.
-        if forced && state.hold.is_some() && replica.layout.storage == Storage::Events {
+        // A load from its position would be followed by the very change that may hold it.
+        if forced && state.hold.is_some() && replica.layout.mode == Mode::Mirror {
             return self.start_over(table, Some(replica), rescue, None);
         }
         match &replica.poll {
@@ -164,6 +174,11 @@ impl<'a> Case<'a> {
             _ if forced || !is_published => self.mend(table, replica, rescue, None),
             _ => self.gap(table, replica, rescue),
         }
+    }
+
+    fn is_its_target(&self, table: &TableName) -> bool {
+        let wanted = self.rule.target(self.name);
+        if self.planner.policy.appends() { *table == wanted } else { table.folded() == wanted.folded() }
     }
 
     fn table(&self, replica: Option<&Replica>) -> Result<&'a SourceTable> {
@@ -221,10 +236,8 @@ impl<'a> Case<'a> {
 
     /// No change since the position is missing from `instance`.
     fn go_on(&mut self, table: &'a SourceTable, instance: &Instance, replica: &Replica, forced: bool) -> Result<Step> {
-        // Where a row is replaced by writing its key again, a key under another name replaces nothing.
-        let has_fixed_keys = self.planner.policy.converges || replica.layout.storage == Storage::Events;
         if let Some(renamed) = self.shaper(table).renamed(&replica.layout).filter(|_| replica.load.is_none() && !forced)
-            && (!has_fixed_keys || renamed.has_key_of(&replica.layout))
+            && (!self.planner.policy.appends() || renamed.has_key_of(&replica.layout))
         {
             self.alerts.push(self.notice("some of its columns were renamed in the warehouse, as the config says"));
             let actions = vec![Action::Reshape(replica.layout.clone())];
@@ -245,10 +258,14 @@ impl<'a> Case<'a> {
         if remedy == Some(Remedy::Consent) && !forced && replica.published().is_some() {
             return Err(self.needs_consent(&reasons));
         }
-        let next = Replica { layout: reading.layout.clone(), capture: capture(table, instance), ..replica.clone() };
+        let mut next = Replica { layout: reading.layout.clone(), capture: capture(table, instance), ..replica.clone() };
         if remedy.is_none() && !forced {
             if replica.poll.is_none() {
                 self.note_uncaptured(table, instance)?;
+                // An adoption compares its table before it has settled, and needs a plan to follow it.
+                if replica.unsettled.is_none() {
+                    next.left_out = self.note_computed(table, &next.layout, &replica.left_out)?;
+                }
             }
             if next != *replica {
                 return Ok(Step::Change { replica: Box::new(next), actions: Vec::new() });
@@ -257,7 +274,7 @@ impl<'a> Case<'a> {
             return Ok(Step::Follow { reading, until: newer.and_then(|newer| newer.minimum).map(Lsn::previous) });
         }
         // An audit or history table must get every change that can be read, whatever its other rows are waiting for.
-        let keeps_the_past = next.layout.mode != Mode::Mirror && next.layout.has_key_of(&replica.layout);
+        let keeps_the_past = next.layout.mode != Mode::Mirror && next.layout.keeps_key_of(&replica.layout);
         let keeps_feeding = replica.feeds_table() && (remedy < Some(Remedy::Rebuild) || keeps_the_past);
         let reshape = (keeps_feeding && next.layout != replica.layout).then(|| Action::Reshape(replica.layout.clone()));
         if remedy == Some(Remedy::Alter) && replica.load.is_none() && !forced {
@@ -290,18 +307,18 @@ impl<'a> Case<'a> {
     ) -> Result<Step> {
         let Planner { survey, inventory, .. } = self.planner;
         let Some((instance, lsn)) = self.present(table) else { return Ok(Step::AwaitCapture) };
-        let published = old.and_then(Replica::published).filter(|layout| {
-            inventory.has(&layout.target) && layout.target.folded() == self.rule.target(self.name).folded()
-        });
+        let published =
+            old.and_then(Replica::published).filter(|it| inventory.has(&it.target) && self.is_its_target(&it.target));
         let layout = self.reading(table, &instance, published)?.layout;
         if published.is_none() {
             self.require_free(&layout)?;
-            self.note_computed(table, &layout)?;
         }
+        let left_out = self.note_computed(table, &layout, old.map_or(&[], |old| &old.left_out))?;
         let replica = Replica {
             load: old.and_then(|old| old.load.clone()),
             clock: Clock::start(survey.head, survey.now, old.map(|old| old.clock)),
             generation: old.map_or(0, |old| old.generation),
+            left_out,
             changes_applied: old.map_or(0, |old| old.changes_applied),
             partitions: old
                 .filter(|old| old.capture.table_id == table.id && !self.rule.via.is_polled())
@@ -312,90 +329,17 @@ impl<'a> Case<'a> {
         Ok(load(replica, table, replaces, rescue, cause, None).after_gap(old.filter(|_| published.is_some())))
     }
 
-    /// Reloads a table that has missed changes. One that keeps the past first gets those that can still be read.
-    fn mend(&mut self, table: &'a SourceTable, old: &Replica, rescue: bool, cause: Option<Alert>) -> Result<Step> {
-        let survey = self.planner.survey;
-        let first = table.instances.iter().filter_map(|instance| instance.minimum).min().map(Lsn::previous);
-        let can_go_on = old.poll.is_none()
-            && old.layout.mode != Mode::Mirror
-            && old.feeds_table()
-            && table.id == old.capture.table_id;
-        let resumed =
-            first.filter(|&lsn| can_go_on && lsn > old.position.lsn).and_then(|lsn| Some((lsn, covering(table, lsn)?)));
-        let Some((lsn, instance)) = resumed else { return self.start_over(table, Some(old), rescue, cause) };
-        let replica = Replica {
-            position: Position { lsn, anchor: None, identity: survey.identity.clone() },
-            clock: Clock::start(old.position.anchor, survey.now, Some(old.clock)),
-            ..old.clone()
-        };
-        let mut step = self.go_on(table, instance, &replica, true)?.after_gap(Some(old));
-        if let Some(load) = step.load() {
-            (load.rescue, load.cause) = (load.rescue || rescue, cause.or(load.cause.take()));
-        }
-        Ok(step)
-    }
-
     fn require_free(&self, layout: &Layout) -> Result<()> {
-        if !self.planner.inventory.has(&layout.target) {
+        self.planner.inventory.require_unclaimed(&layout.target, self.name)?;
+        // In Kafka, a name in other letter case is another topic.
+        if !self.planner.inventory.has(&layout.target) || layout.storage == Storage::Events {
             return Ok(());
         }
-        self.planner.inventory.require_unclaimed(&layout.target, self.name)?;
         Err(Error::refused(format!("the warehouse already has a {} that was not made for this table", layout.target))
             .remedy(format!(
                 "rename or drop that one, or take it over with `wakeline adopt {}`",
                 self.name.as_argument()
             )))
-    }
-
-    fn gap(&mut self, table: &'a SourceTable, replica: &Replica, rescue: bool) -> Result<Step> {
-        let Some(minimum) = table.instances.iter().filter_map(|instance| instance.minimum).min() else {
-            return Ok(Step::AwaitCapture);
-        };
-        let why = match table.instance(replica.capture.instance_id) {
-            _ if table.id != replica.capture.table_id => "the table was dropped and made again",
-            Some(instance) if instance.created == replica.capture.created => {
-                "cleanup removed them before they were read"
-            }
-            _ => "its capture instance was dropped and made again",
-        };
-        let (first, last) = (replica.position.lsn.next(), minimum.previous().max(replica.position.lsn.next()));
-        let prevention = "sync more often or raise the retention with sys.sp_cdc_change_job";
-        self.after_loss(
-            table,
-            replica,
-            rescue,
-            format!("any changes from {first} to {last} are lost: {why}"),
-            prevention,
-        )
-    }
-
-    fn after_loss(
-        &mut self,
-        table: &'a SourceTable,
-        replica: &Replica,
-        rescue: bool,
-        message: String,
-        prevention: &str,
-    ) -> Result<Step> {
-        let alert = |remedy: String| Alert::new(AlertKind::Gap, self.name, &message, remedy);
-        let prevention = format!("to keep it from recurring, {prevention}");
-        if !self.planner.mends_gaps {
-            return Ok(Step::Hold(alert(format!("run `wakeline reload {}`; {prevention}", self.name.as_argument()))));
-        }
-        self.mend(table, replica, rescue, Some(alert(format!("the table is reloaded by this run; {prevention}"))))
-    }
-
-    fn rewind(&self, replica: &Replica, evidence: &str) -> Alert {
-        let message = format!(
-            "the source was restored or replaced: {evidence}. The warehouse{} may be the only copy of some rows",
-            replica.lsn().map_or(String::new(), |_| at(replica) + ",")
-        );
-        let remedy = format!(
-            "run `wakeline reload {}`, which saves the rows that it removes or overwrites. If this is a second \
-             database of the same name, give it its own `name` under [source]",
-            self.name.as_argument()
-        );
-        Alert::new(AlertKind::Rewind, self.name, message, remedy)
     }
 
     fn needs_consent(&self, reasons: &str) -> Error {
@@ -412,8 +356,4 @@ impl<'a> Case<'a> {
     fn alert(&mut self, kind: AlertKind, message: impl Into<String>, remedy: impl Into<String>) {
         self.alerts.push(Alert::new(kind, self.name, message, remedy));
     }
-}
-
-fn at(replica: &Replica) -> String {
-    replica.lsn().map_or(String::new(), |lsn| format!(", at {lsn}"))
 }

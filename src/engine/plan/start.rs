@@ -8,7 +8,7 @@ use crate::{
     error::{Error, Result},
     model::{
         Alert, Capture, Clock, Instance, Layout, Load, Lsn, Mode, Partition, Poll, Position, Progress, Replaces,
-        Replica, SourceTable, Survey, TableName,
+        Replica, SourceTable, Survey, TableName, Via,
     },
     target::{Action, Inventory},
 };
@@ -96,13 +96,14 @@ impl<'a> Case<'a> {
             generation: 0,
             partitions: watched_partitions(table, poll.as_ref()),
             poll,
+            left_out: Vec::new(),
             changes_applied: 0,
             read_millis: 0,
         })
     }
 }
 
-/// A poll has no barrier to await after a switch, and leaves it to reconcile.
+/// A poll leaves a switch to reconcile.
 fn watched_partitions(table: &SourceTable, poll: Option<&Poll>) -> Vec<Partition> {
     if poll.is_some() { Vec::new() } else { table.partitions.clone() }
 }
@@ -117,8 +118,9 @@ pub(super) fn load(
     first: Option<Action>,
 ) -> Step {
     let (owed_rescue, owed_cause) = replica.load.clone().map_or((false, None), |load| (load.rescue, load.cause));
-    let is_gone = |old: &Partition| table.partitions.binary_search_by_key(&old.id, |it| it.id).is_err();
-    let awaits_switch = replica.partitions.iter().any(is_gone)
+    let ids = |partitions: &[Partition]| Vec::from_iter(partitions.iter().map(|partition| partition.id));
+    let awaits_switch = (!replica.partitions.is_empty() && ids(&replica.partitions) != ids(&table.partitions))
+        || (replica.via() == Via::FramedLog && replica.generation > 0)
         || (replica.poll.is_none()
             && replica.load.as_ref().is_some_and(|load| load.progress == Progress::AwaitingSwitch));
     // Under another key, the old rows cannot be matched, and go with whatever the user had added to them.

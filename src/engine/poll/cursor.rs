@@ -19,7 +19,7 @@ const GRACE: TimeDelta = TimeDelta::seconds(5);
 const JITTER: TimeDelta = TimeDelta::seconds(2);
 /// More than this is another machine's uptime, after a failover.
 const LARGEST_STEP: TimeDelta = TimeDelta::days(1);
-/// A lagged window reads to the present once in so many `max_transaction`s.
+/// A poll with a limit reads to the present once in so many `max_transaction`s.
 const PEEK_EVERY: i32 = 12;
 
 /// What was learnt of the source before any row is read.
@@ -97,6 +97,8 @@ impl Look<'_> {
         let is_frozen = from.frozen_until.is_some();
         let mut advance = |places: &[Option<Place>]| to.done = self.each(|_, at| later(&from.done[at], &places[at]));
         let mut limits = Vec::new();
+        // A row that is updated without pause is always beyond a limit.
+        let peeks = (self.watch.now.local - from.peeked).abs() >= self.max_transaction() * PEEK_EVERY;
         match self.via() {
             Via::Full => spans = vec![Span::default()],
             Via::Key | Via::Timestamp => {
@@ -116,8 +118,7 @@ impl Look<'_> {
                 if !is_frozen {
                     advance(&self.horizon());
                 }
-                let since_peek = self.watch.now.local - from.peeked;
-                if self.via() == Via::Window || is_frozen || since_peek.abs() >= self.max_transaction() * PEEK_EVERY {
+                if self.via() == Via::Window || is_frozen || peeks {
                     to.peeked = self.watch.now.local;
                 } else {
                     limits.clone_from(&to.done);
@@ -126,8 +127,10 @@ impl Look<'_> {
             via => {
                 advance(&[self.head.map(Place::after)]);
                 // A snapshot shows whole transactions only if it is read to its end, and waits for none.
-                if via == Via::FramedLog || (via == Via::Rowversion && !self.in_snapshot) {
+                if via == Via::FramedLog || (via == Via::Rowversion && !self.in_snapshot && !peeks) {
                     limits.clone_from(&to.done);
+                } else {
+                    to.peeked = self.watch.now.local;
                 }
             }
         }
@@ -135,7 +138,12 @@ impl Look<'_> {
             span.up_to = span.column.and_then(|column| limits.get(column)?.clone());
         }
         spans.retain(|span| span.up_to.is_none() || value(&span.up_to) > value(&span.after));
-        let is_idle = spans.iter().all(|span| self.is_empty(span));
+        // Its top may have been looked for only up to the head.
+        let is_idle = spans.iter().all(|span| self.is_empty(span)) && !(peeks && self.via() == Via::Rowversion);
+        // The clock moves a window, but a transaction may have ended between the looks at the table and at the writers.
+        if is_idle && matches!(self.via(), Via::Window | Via::LaggedWindow) {
+            to.done.clone_from(&from.done);
+        }
         Stride { spans, is_idle, from, to }
     }
 

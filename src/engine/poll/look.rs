@@ -22,7 +22,7 @@ async fn tops(
     tables: &[(&Reading, Option<&Cursor>)],
     survey: &Survey,
 ) -> Result<Vec<Vec<Option<Place>>>> {
-    let (mut spans, in_snapshot) = (Vec::new(), tables.iter().all(|(reading, _)| reading.uses_snapshots));
+    let mut spans = Vec::new();
     for &(reading, cursor) in tables {
         let head = plan::head(reading.via(), survey).map(Place::after);
         for column in 0..reading.polled().method.columns.len() {
@@ -30,7 +30,12 @@ async fn tops(
             // Beyond the head there may be uncommitted rows to wait for.
             spans.push((
                 reading,
-                Span { column: Some(column), after, up_to: head.clone().filter(|_| !in_snapshot), shared: 0 },
+                Span {
+                    column: Some(column),
+                    after,
+                    up_to: head.clone().filter(|_| !reading.uses_snapshots),
+                    shared: 0,
+                },
             ));
         }
     }
@@ -73,7 +78,7 @@ async fn looks<'a>(
         head: plan::head(reading.via(), survey),
         tops,
         topped_at,
-        watch,
+        watch: Watch { sees_writers: watch.sees_writers && !reading.polled().is_remote, ..watch },
         in_snapshot,
     };
     Ok(tables.iter().zip(tops).map(look).collect())
@@ -85,11 +90,33 @@ pub async fn first_cursor(poller: &dyn Poller, reading: &Reading, survey: &Surve
 }
 
 impl Pass<'_> {
+    /// Where all logs stop, if any has more than a page of entries waiting. Each is a commit that the fold must hold.
+    async fn last_frame_of_a_page(
+        &self,
+        looks: &[Look<'_>],
+        tables: &[(&Reading, Option<&Cursor>)],
+    ) -> Result<Option<i64>> {
+        let mut ends = Vec::new();
+        for (look, &(reading, cursor)) in looks.iter().zip(tables).filter(|(_, it)| it.0.via() == Via::FramedLog) {
+            let Some(stride) = cursor.map(|cursor| look.stride(cursor)).filter(|it| !it.is_idle) else { continue };
+            let page =
+                self.source.poller().first_page(reading, &stride.spans[0], range_rows(self.policy, &reading.layout));
+            let page = page.await.map_err(|error| error.in_table(&reading.table))?;
+            ends.extend(page.and_then(|page| page.up_to).map(|end| end.value).filter(|&end| Some(end) < look.head));
+        }
+        Ok(ends.into_iter().min())
+    }
+
     pub(super) async fn look(&mut self, due: Vec<Reading>, in_snapshot: bool) -> Result<Vec<Job>> {
         let cursor =
             |reading: &Reading| self.inventory.states[&reading.table].replica.as_ref()?.poll.as_ref()?.cursor.as_ref();
         let (poller, tables) = (self.source.poller(), due.iter().map(|it| (it, cursor(it))).collect::<Vec<_>>());
-        let looks = looks(poller, &tables, &self.survey, in_snapshot).await?;
+        let mut looks = looks(poller, &tables, &self.survey, in_snapshot).await?;
+        let last_frame = self.last_frame_of_a_page(&looks, &tables).await?;
+        let cuts = |look: &Look<'_>| look.polling.method.via == Via::FramedLog && last_frame.is_some();
+        for (look, _) in looks.iter_mut().zip(&tables).filter(|(look, (_, cursor))| cuts(look) && cursor.is_some()) {
+            look.head = last_frame;
+        }
         let strides: Vec<_> =
             looks.iter().zip(&tables).map(|(look, (_, cursor))| cursor.map(|it| look.stride(it))).collect();
         // A transaction that commits between the look and the snapshot may have written to a table that seemed idle.
@@ -102,6 +129,7 @@ impl Pass<'_> {
                     pages: VecDeque::new(),
                     cursor: look.start(),
                     goal: look.start(),
+                    stops_short: cuts(look),
                 });
                 continue;
             };
@@ -119,7 +147,13 @@ impl Pass<'_> {
                 }
                 pages.push_back(span);
             }
-            jobs.push(Job { reading: reading.clone(), pages, cursor: stride.from, goal: stride.to });
+            jobs.push(Job {
+                reading: reading.clone(),
+                pages,
+                cursor: stride.from,
+                goal: stride.to,
+                stops_short: cuts(look),
+            });
         }
         Ok(jobs)
     }

@@ -38,6 +38,8 @@ struct Job {
     /// As of the pages that have been taken, and of all.
     cursor: Cursor,
     goal: Cursor,
+    /// The goal is not the present, which would be too much at once.
+    stops_short: bool,
 }
 
 impl Job {
@@ -112,7 +114,7 @@ impl Pass<'_> {
     }
 
     fn shares_the_snapshot(&self, reading: &Reading) -> bool {
-        self.policy.consistent && reading.uses_snapshots
+        self.policy.consistent && reading.uses_snapshots && !self.splits_polls
     }
 
     fn due(&self) -> Vec<Reading> {
@@ -123,7 +125,8 @@ impl Pass<'_> {
         let polled: Vec<_> = polled.collect();
         // A copy begins and ends with a poll.
         let is_awaited = |(_, replica, poll): &(&Reading, &Replica, &Poll)| {
-            poll.cursor.is_none() || replica.load.as_ref().is_some_and(|load| load.progress == Progress::Copied)
+            poll.cursor.is_none()
+                || replica.load.as_ref().is_some_and(|load| !matches!(load.progress, Progress::After(_)))
         };
         if self.last_poll.is_some_and(|at| at.elapsed() < PAUSE) && !polled.iter().any(is_awaited) {
             return Vec::new();
@@ -148,23 +151,27 @@ impl Pass<'_> {
         }
         let (together, apart): (Vec<_>, Vec<_>) = due.into_iter().partition(|it| self.shares_the_snapshot(it));
         for (due, in_snapshot) in [(together, true), (apart, false)] {
-            if !due.is_empty() && !self.poll_tables(due, in_snapshot).await? {
-                return Ok(false);
+            let mut due = due;
+            while !due.is_empty() {
+                let Some(behind) = self.poll_tables(due, in_snapshot).await? else { return Ok(false) };
+                due = behind;
             }
         }
         self.last_poll = Some(Instant::now());
         Ok(true)
     }
 
-    async fn poll_tables(&mut self, due: Vec<Reading>, in_snapshot: bool) -> Result<bool> {
+    /// Returns those that have more to read, or `None` if the poll must begin again.
+    async fn poll_tables(&mut self, due: Vec<Reading>, in_snapshot: bool) -> Result<Option<Vec<Reading>>> {
         let mut jobs = match self.look(due, in_snapshot).await {
             Ok(jobs) => jobs,
             Err(error) => {
                 let Some(name) = error.table.clone() else { return Err(error) };
-                return self.conclude([(name, Err(error))].into(), &[]).await.map(|_| false);
+                return self.conclude([(name, Err(error))].into(), &[]).await.map(|_| None);
             }
         };
         jobs.sort_by_key(|job| std::cmp::Reverse(self.followed(&job.reading.table).1.read_millis));
+        let mut behind: Vec<_> = jobs.iter().filter(|job| job.stops_short).map(|job| job.reading.clone()).collect();
         while !jobs.is_empty() {
             let part = |job: &mut Job| Part {
                 reading: job.reading.clone(),
@@ -176,14 +183,15 @@ impl Pass<'_> {
             // A failed read ends the snapshot, so the other tables are read again.
             let is_broken = in_snapshot && reads.values().any(Result::is_err);
             if !self.conclude(reads, if is_broken { &[] } else { &jobs }).await? || is_broken {
-                return Ok(false);
+                return Ok(None);
             }
             jobs.retain(|job| !job.pages.is_empty() && self.followers.contains_key(&job.reading.table));
-            if !jobs.is_empty() {
+            if !jobs.is_empty() || !behind.is_empty() {
                 self.backoff.note_progress();
             }
         }
-        Ok(true)
+        behind.retain(|reading| self.followers.contains_key(&reading.table));
+        Ok(Some(behind))
     }
 
     async fn read_together(&mut self, parts: Vec<Part>) -> Result<ByTable<Result<(Read, Clock)>>> {
@@ -255,20 +263,31 @@ impl Pass<'_> {
         };
         let jobs: Vec<_> = jobs.iter().filter(|job| self.followers.contains_key(&job.reading.table)).collect();
         let is_no_news = self.is_following && reads.is_empty() && jobs.iter().copied().all(is_quiet);
-        for job in jobs.into_iter().filter(|_| !is_no_news) {
+        let is_divisible = jobs.iter().any(|job| self.shares_the_snapshot(&job.reading));
+        let jobs = if is_no_news { Vec::new() } else { jobs };
+        for job in &jobs {
             let name = &job.reading.table;
             let mut read = reads.remove(name).transpose()?;
             writes.push(self.move_on(job, read.as_mut()));
             applied.extend(read.map(|(read, _)| (name.clone(), read)));
-            self.refreshed.insert(name.clone());
         }
-        self.commit_reads(writes, applied, false).await?;
+        match self.commit_reads(writes, applied, is_divisible).await {
+            Err(error) if error.is_oversized => {
+                self.splits_polls = true;
+                return Err(Error::passing("the poll was too large for the target, and is split"));
+            }
+            committed => committed?,
+        }
+        self.refreshed.extend(jobs.iter().map(|job| job.reading.table.clone()));
         self.target.rest().await.map(|()| true)
     }
 
     fn move_on(&self, job: &Job, read: Option<&mut (Read, Clock)>) -> Write {
         let (state, replica) = self.followed(&job.reading.table);
-        let is_consistent = self.shares_the_snapshot(&job.reading) || job.reading.via() == Via::FramedLog;
+        // Framed logs need no snapshot, as long as they are all read in one go.
+        let is_with_the_rest = job.reading.uses_snapshots || !self.survey.allows_snapshots;
+        let is_consistent =
+            self.shares_the_snapshot(&job.reading) || (job.reading.via() == Via::FramedLog && is_with_the_rest);
         let poll = replica.poll.clone().map(|poll| Poll { cursor: Some(job.cursor.clone()), is_consistent, ..poll });
         let mut next = Replica { poll, ..replica.clone() };
         next.position.identity.clone_from(&self.survey.identity);

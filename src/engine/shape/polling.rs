@@ -36,10 +36,15 @@ impl<'a> Shaper<'a> {
         Ok(Some(Polling {
             method: Method { via, columns, ties, zone: self.rule.clock.unwrap_or_default(), log },
             has_null_cursors,
+            is_remote: self.is_remote(),
             max_transaction: self.rule.max_transaction.unwrap_or(MAX_TRANSACTION),
             every: self.rule.every,
             without: Vec::new(),
         }))
+    }
+
+    fn is_remote(&self) -> bool {
+        self.table.is_view && self.rule.snapshot == Some(false)
     }
 
     fn cursor_columns(&self, index: Option<&UniqueIndex>) -> Result<Vec<&'a SourceColumn>> {
@@ -61,6 +66,12 @@ impl<'a> Shaper<'a> {
         if via == Via::Rowversion && self.survey.read_only {
             return Err(Error::refused("a secondary does not know which row versions are uncommitted")
                 .remedy("read this table from the primary"));
+        }
+        if via == Via::Rowversion && self.is_remote() {
+            return Err(Error::refused(
+                "row versions count only within one database, and this view may reach into another",
+            )
+            .remedy("choose another `via`, or make that database the source"));
         }
         match &column.sql_type {
             Ok(sql_type @ Binary { length: Some(8), .. }) if via == Via::Rowversion => Ok(sql_type),

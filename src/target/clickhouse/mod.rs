@@ -26,7 +26,7 @@ use super::{Action, Advice, Fit, Inventory, STATE_SCHEMA, Staged, Target, Verdic
 use crate::{
     config::{ClickHouseSettings, Lock},
     error::{Error, Kind, Result},
-    model::{Check, Layout, Replaces, Replica, TableName, TableState},
+    model::{Check, Layout, Replaces, Replica, TableName},
     spool::{Sink, Spool},
 };
 
@@ -140,17 +140,17 @@ impl ClickHouse {
 
     async fn act(
         &mut self,
-        state: &TableState,
+        version: Version,
         replica: &Replica,
         action: &mut Action,
         is_replacement: bool,
     ) -> Result<()> {
-        let (site, version) = (self.site.clone(), Version(replica.generation, replica.position.lsn, state.version));
+        let site = self.site.clone();
         let (rows, copied) =
             (Rows::new(&site, &replica.layout), if is_replacement { version } else { Version::of_copy(replica) });
         match action {
             Action::Reshape(old) => {
-                self.reshape(&rows, Some(old), state.version).await?;
+                self.reshape(&rows, Some(old), version.state).await?;
                 self.show(&rows).await
             }
             Action::StartLoad => {
@@ -163,7 +163,7 @@ impl ClickHouse {
                     self.execute_all(rows.set_aside()).await?;
                 }
                 let old = if let Replaces::Stale(old) = &load.replaces { Some(&**old) } else { None };
-                self.reshape(&rows, old, state.version).await?;
+                self.reshape(&rows, old, version.state).await?;
                 self.execute_all(rows.renew_kept(replica.generation)).await
             }
             Action::Copy { rows: copy, is_key_unique } => {
@@ -243,10 +243,12 @@ impl Target for ClickHouse {
                 _ => None,
             };
             drops.extend(ended_load.into_iter().flat_map(|it| Rows::new(&self.site, &replica.layout).drop_kept(it)));
+            let (generation, millis) = (replica.generation, chrono::Utc::now().timestamp_millis());
+            let version = Version { generation, lsn: replica.position.lsn, state: state.version, millis };
             for action in actions {
                 self.lease.iter().try_for_each(Lease::require_held)?;
                 let context = format!("{action:?}");
-                self.act(state, replica, action, is_replacement).await.map_err(|error| match error.kind {
+                self.act(version, replica, action, is_replacement).await.map_err(|error| match error.kind {
                     Kind::Refused => error.during(context).in_table(&state.name),
                     _ => error,
                 })?;

@@ -19,18 +19,26 @@ const ROW: &str = "_wl_row";
 const DELETE: u8 = Verdict::Delete as u8;
 const IF_PRESENT: u8 = Verdict::UpdateIfPresent as u8;
 
-/// Orders writes by load, then LSN, then the version of the table's state. So a reload after a restore wins.
+/// Orders writes, field by field. So a reload after a restore wins, and a replay over its first attempt.
 #[derive(Clone, Copy)]
-pub struct Version(pub u64, pub Lsn, pub i64);
+pub struct Version {
+    pub generation: u64,
+    pub lsn: Lsn,
+    /// Of the table's state.
+    pub state: i64,
+    pub millis: i64,
+}
 
 impl Version {
     /// That of a load's copy, which any change of the same load overrides.
     pub fn of_copy(replica: &Replica) -> Self {
-        Self(replica.generation, Lsn::ZERO, 0)
+        Self { generation: replica.generation, lsn: Lsn::ZERO, state: 0, millis: 0 }
     }
 
     fn sql(self) -> String {
-        let mut bytes = [&self.0.to_be_bytes()[..], &[0; 6], &self.1.to_bytes(), &self.2.to_be_bytes()].concat();
+        let (generation, state, millis) =
+            (self.generation.to_be_bytes(), self.state.to_be_bytes(), self.millis.to_be_bytes());
+        let mut bytes = [&generation[..], &self.lsn.to_bytes(), &state, &millis[2..]].concat();
         bytes.reverse();
         format!("reinterpretAsUInt256(unhex('{}'))", hex::encode(bytes))
     }
@@ -246,12 +254,12 @@ impl<'a> Rows<'a> {
                 &format!("{verdict} = {DELETE}"),
                 &format!("{verdict} != {IF_PRESENT}"),
             ),
-            self.insert(&self.kept(version.0), scratch, version, "0", &format!("{verdict} = {IF_PRESENT}")),
+            self.insert(&self.kept(version.generation), scratch, version, "0", &format!("{verdict} = {IF_PRESENT}")),
         ]
     }
 
     pub fn replay_kept(&self, since: Version) -> String {
-        let (key, kept, names, since) = (self.key(), table(&self.kept(since.0)), self.names(), since.sql());
+        let (key, kept, names, since) = (self.key(), table(&self.kept(since.generation)), self.names(), since.sql());
         let present =
             self.current(&format!(" AND {VERSION} >= {since} AND ({key}) GLOBAL IN (SELECT {key} FROM {kept})"));
         format!(

@@ -34,7 +34,9 @@ pub struct Image {
 
 pub struct Envelope {
     pub topic: String,
+    /// How many the keys are spread over, and how many the topic has.
     partitions: u16,
+    all_partitions: u16,
     /// The places of fields, each with the text before its value.
     row: Vec<(usize, Vec<u8>)>,
     key: Vec<(usize, Vec<u8>)>,
@@ -49,7 +51,13 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    pub fn new(settings: &KafkaSettings, database: &str, table: &TableName, layout: &Layout) -> Self {
+    pub fn new(
+        settings: &KafkaSettings,
+        database: &str,
+        table: &TableName,
+        layout: &Layout,
+        all_partitions: usize,
+    ) -> Self {
         let (topic, fields) = (topics::of_table(settings, &layout.target), layout.fields());
         let row: Vec<_> = values::shown(&fields).collect();
         let key: Vec<_> = layout
@@ -72,6 +80,7 @@ impl Envelope {
             wrappers: settings.has_schemas.then(|| schemas(&topic, layout, &fields, &key, &row)),
             topic,
             partitions: settings.partitions,
+            all_partitions: all_partitions.try_into().unwrap_or(u16::MAX),
             row: labelled(&row),
             key: labelled(&key),
             no_key: no_key.to_string().into_bytes(),
@@ -170,7 +179,7 @@ impl Envelope {
         }
         let first = key.map_or(0, |key| partition(key, self.partitions));
         let (key, count) =
-            (Some(sent_key).filter(|_| !self.key.is_empty()), if key.is_some() { 1 } else { self.partitions });
+            (Some(sent_key).filter(|_| !self.key.is_empty()), if key.is_some() { 1 } else { self.all_partitions });
         let message = Message { topic: &self.topic, partition: 0, key, value: has_value.then_some(value), header };
         (first..first + count)
             .try_for_each(|partition| producer.send(Message { partition: partition.into(), ..message }))

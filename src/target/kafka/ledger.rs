@@ -13,11 +13,14 @@ use rdkafka::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::client::{self, PATIENCE, Reports, classify};
+use super::{
+    client::{self, PATIENCE, Reports, classify},
+    topics,
+};
 use crate::{
     config::KafkaSettings,
     error::{Error, Result},
-    model::{TableName, TableState},
+    model::{Replica, TableName, TableState},
     target::record,
 };
 
@@ -31,10 +34,26 @@ enum Key {
 /// A key and a value.
 pub type Entry = (String, String);
 
-pub fn state_entry(state: &TableState, frame: i64) -> Entry {
+/// Where a table's load went, and what decides its keys' bytes and partitions. Under any other, later messages would
+/// not replace the earlier ones.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stream {
+    pub topic: String,
+    partitions: u16,
+    has_schemas: bool,
+}
+
+impl Stream {
+    pub fn of(settings: &KafkaSettings, replica: &Replica) -> Self {
+        let topic = topics::of_table(settings, &replica.layout.target);
+        Self { topic, partitions: settings.partitions, has_schemas: settings.has_schemas }
+    }
+}
+
+pub fn state_entry(state: &TableState, stream: Option<&Stream>, frame: i64) -> Entry {
     (
         json!(Key::State(state.name.clone())).to_string(),
-        json!({ "format": record::FORMAT_VERSION, "frame": frame, "state": state }).to_string(),
+        json!({ "format": record::FORMAT_VERSION, "frame": frame, "state": state, "stream": stream }).to_string(),
     )
 }
 
@@ -48,13 +67,14 @@ pub struct Ledger {
     pub topic: String,
     pub consumer: BaseConsumer<Reports>,
     /// Sees the end of the topic even behind an open transaction.
-    lookout: BaseConsumer<Reports>,
+    pub lookout: BaseConsumer<Reports>,
     read_to: Option<i64>,
     pub states: BTreeMap<TableName, TableState>,
+    pub streams: BTreeMap<TableName, Stream>,
     /// The last to claim each table.
-    pub owners: BTreeMap<TableName, String>,
+    owners: BTreeMap<TableName, String>,
     /// For a table whose claim is not settled, the earlier owners and claimants.
-    pub unfenced: BTreeMap<TableName, BTreeSet<String>>,
+    unfenced: BTreeMap<TableName, BTreeSet<String>>,
     pub last_frame: i64,
 }
 
@@ -76,10 +96,21 @@ impl Ledger {
             lookout: consumer("read_uncommitted")?,
             read_to: None,
             states: BTreeMap::new(),
+            streams: BTreeMap::new(),
             owners: BTreeMap::new(),
             unfenced: BTreeMap::new(),
             last_frame: 0,
         })
+    }
+
+    pub fn is_owner(&self, id: &str, table: &TableName) -> bool {
+        self.owners.get(table).is_some_and(|owner| owner == id)
+    }
+
+    pub fn note_state(&mut self, state: TableState, stream: Option<Stream>) {
+        self.streams.remove(&state.name);
+        self.streams.extend(stream.map(|stream| (state.name.clone(), stream)));
+        self.states.insert(state.name.clone(), state);
     }
 
     /// Whom `id` must fence before it writes the table.
@@ -132,9 +163,10 @@ impl Ledger {
         record::require_known(value["format"].as_i64().unwrap_or(0))?;
         match serde_json::from_slice(key).map_err(damaged)? {
             Key::State(table) if value.is_null() => drop(self.states.remove(&table)),
-            Key::State(table) => {
+            Key::State(_) => {
                 self.last_frame = self.last_frame.max(value["frame"].as_i64().unwrap_or(0));
-                self.states.insert(table, serde_json::from_value(value["state"].take()).map_err(damaged)?);
+                let stream = serde_json::from_value(value["stream"].take()).map_err(damaged)?;
+                self.note_state(serde_json::from_value(value["state"].take()).map_err(damaged)?, stream);
             }
             Key::Owner(table) => {
                 let listed: Option<BTreeSet<_>> = serde_json::from_value(value["unfenced"].take()).map_err(damaged)?;

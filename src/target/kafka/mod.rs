@@ -6,6 +6,7 @@
 mod client;
 mod envelope;
 mod events;
+mod frames;
 mod ledger;
 mod producer;
 mod topics;
@@ -18,21 +19,18 @@ use std::{
 };
 
 use async_trait::async_trait;
-use serde_json::json;
 use tokio::task::block_in_place;
 
 use self::{
-    envelope::Envelope,
-    events::Emitter,
-    ledger::{Entry, Ledger},
-    producer::{Failure, Message, Producer},
+    ledger::{Ledger, Stream},
+    producer::Producer,
     topics::Admin,
 };
-use super::{Action, Advice, Fit, Inventory, Staged, Target, Verdicts, Write, has_no_tables, record};
+use super::{Advice, Fit, Inventory, Staged, Target, Verdicts, Write, has_no_tables};
 use crate::{
     config::{KafkaSettings, Lock},
     error::{Error, Kind, Result},
-    model::{Check, Layout, Progress, Replica, TableName, TableState},
+    model::{Check, Layout, Replica, TableName},
     spool::Sink,
 };
 
@@ -50,6 +48,12 @@ struct Session {
     topics: HashMap<String, usize>,
     /// By transactional id.
     producers: HashMap<String, Producer>,
+    /// The topics that have been seen to have messages.
+    used: BTreeSet<String>,
+    /// As [`Inventory::lost`].
+    lost: BTreeSet<TableName>,
+    /// The topics that take no marker in this pass.
+    refusing: BTreeSet<String>,
 }
 
 impl Kafka {
@@ -65,7 +69,14 @@ impl Kafka {
         if self.session.is_none() {
             let ledger = Ledger::new(&self.settings, topics::legal(&["wakeline", &self.source, "state"]))?;
             let topics = topics::list(&ledger.consumer, &self.settings)?;
-            self.session = Some(Session { ledger, topics, producers: HashMap::new() });
+            self.session = Some(Session {
+                ledger,
+                topics,
+                producers: HashMap::new(),
+                used: BTreeSet::new(),
+                lost: BTreeSet::new(),
+                refusing: BTreeSet::new(),
+            });
         }
         Ok(self.session.as_mut().expect("it was just put there"))
     }
@@ -84,152 +95,14 @@ impl Kafka {
         self.session()?.topics.insert(name.into(), partitions.into());
         Ok(())
     }
-
-    /// Returns whether it is new.
-    fn start_producer(&mut self, id: &str) -> Result<bool> {
-        let is_new = !self.session()?.producers.contains_key(id);
-        if is_new {
-            let producer = Producer::start(&self.settings, id)?;
-            self.session()?.producers.insert(id.into(), producer);
-        }
-        Ok(is_new)
-    }
-
-    /// Whoever wrote the tables under another id is fenced once the claim is on record: if it starts again, it finds
-    /// the claim, and must itself fence this one before it writes. The claim is settled by the first frame, so a run
-    /// that dies before then is followed by one that fences again.
-    fn claim(&mut self, id: &str, tables: &[&TableName]) -> Result<()> {
-        let Session { ledger, producers, .. } = self.session()?;
-        let claims: Vec<_> =
-            tables.iter().map(|table| ledger::owner_entry(table, id, Some(ledger.rivals(table, id)))).collect();
-        let producer = producers.get_mut(id).expect("it has been started");
-        producer.transact(|producer| write_ledger(producer, &ledger.topic, &claims)).map_err(
-            |failure| match failure {
-                Failure::Error(_, error) => error.about_the_run(),
-                Failure::TooSlow => Error::passing("target: the brokers did not answer in time"),
-            },
-        )?;
-        ledger.catch_up()?;
-        let rivals: BTreeSet<_> = tables.iter().flat_map(|table| ledger.rivals(table, id)).collect();
-        for rival in rivals {
-            self.session()?.producers.remove(&rival);
-            Producer::start(&self.settings, &rival)?;
-        }
-        Ok(())
-    }
-
-    fn commit_group(&mut self, id: &str, mut writes: Vec<&mut Write>) -> Result<()> {
-        let mut may_be_behind = self.start_producer(id)?;
-        let ledger = &mut self.session()?.ledger;
-        // Another group's failure has kept the engine from learning that these went through.
-        writes.retain(|write| !write.is_committed);
-        let unclaimed: Vec<_> = writes
-            .iter()
-            .map(|it| &it.state.name)
-            .filter(|it| ledger.owners.get(it).is_none_or(|owner| owner != id) || !ledger.rivals(it, id).is_empty())
-            .collect();
-        if !unclaimed.is_empty() {
-            self.claim(id, &unclaimed)?;
-            may_be_behind = true;
-        }
-        let settled: Vec<_> = unclaimed.iter().map(|table| ledger::owner_entry(table, id, None)).collect();
-        self.session()?;
-        let Self { settings, database, session: Some(Session { ledger, topics, producers }), .. } = self else {
-            unreachable!("it has a session")
-        };
-        if may_be_behind {
-            ledger.catch_up()?;
-        }
-        let is_ours = |name: &TableName| ledger.owners.get(name).is_some_and(|owner| owner == id);
-        if !writes.iter().all(|it| {
-            is_ours(&it.state.name) && it.follows(ledger.states.get(&it.state.name).map(|state| state.version))
-        }) {
-            return Err(record::overtaken());
-        }
-        let Some(group) = writes.first().map(|write| write.group.clone()) else { return Ok(()) };
-        let mut members: BTreeMap<_, _> = ledger
-            .states
-            .iter()
-            .filter(|(name, state)| is_ours(name) && !state.dormant)
-            .map(|(name, it)| (name.clone(), it.clone()))
-            .collect();
-        members.extend(writes.iter().map(|write| (write.state.name.clone(), write.state.clone())));
-        let frame = (ledger.last_frame + 1).max(chrono::Utc::now().timestamp_micros());
-        let entries: Vec<_> =
-            writes.iter().map(|write| ledger::state_entry(&write.state, frame)).chain(settled).collect();
-        let heaviest = writes
-            .iter()
-            .max_by_key(|write| write.bytes())
-            .filter(|write| write.bytes() > 0)
-            .map(|write| write.state.name.clone());
-        let sent = producers.get_mut(id).expect("it has been started").transact(|producer| {
-            writes.iter_mut().try_for_each(|write| send(producer, settings, database, write))?;
-            for state in members.values() {
-                let has_topic = |it: &&Replica| topics.contains_key(&topics::of_table(settings, &it.layout.target));
-                let Some(replica) = state.replica.as_ref().filter(has_topic) else { continue };
-                let marker = json!({ "frame": frame, "group": group, "state": state.phase(), "lsn": replica.lsn() });
-                Envelope::new(settings, database, &state.name, &replica.layout).end_frame(producer, &marker)?;
-            }
-            // Every runner's reading of the positions waits while this transaction is open on their topic.
-            producer.flush()?;
-            write_ledger(producer, &ledger.topic, &entries)
-        });
-        sent.map_err(|failure| blame(failure, settings, &writes, heaviest))?;
-        ledger.last_frame = frame;
-        for write in writes {
-            ledger.states.insert(write.state.name.clone(), write.state.clone());
-            ledger.unfenced.remove(&write.state.name);
-            write.is_committed = true;
-        }
-        Ok(())
-    }
-}
-
-fn write_ledger(producer: &mut Producer, topic: &str, entries: &[Entry]) -> Result<(), Failure> {
-    entries.iter().try_for_each(|(key, value)| {
-        producer.send(Message { topic, key: Some(key.as_bytes()), value: Some(value.as_bytes()), ..Message::default() })
-    })
-}
-
-fn send(producer: &mut Producer, settings: &KafkaSettings, database: &str, write: &mut Write) -> Result<(), Failure> {
-    let Write { state: TableState { name, replica: Some(replica), .. }, actions, .. } = write else { return Ok(()) };
-    let (layout, envelope) = (&*replica.layout, Envelope::new(settings, database, name, &replica.layout));
-    let mut emitter = Emitter { producer, envelope, layout, via: replica.via() };
-    actions.iter_mut().try_for_each(|action| match action {
-        Action::StartLoad if replica.generation > 1 || replica.load.is_none() => emitter.truncate(),
-        Action::Copy { rows, .. } => emitter.rows(rows),
-        Action::Send(events) => emitter.changes(events),
-        Action::StartLoad | Action::Reshape(_) | Action::Publish { .. } => Ok(()),
-        Action::Adopt { .. } | Action::Apply(_) | Action::Keep(_) => Err(has_no_tables().into()),
-    })
-}
-
-fn blame(failure: Failure, settings: &KafkaSettings, writes: &[&mut Write], heaviest: Option<TableName>) -> Error {
-    match (failure, heaviest) {
-        (Failure::TooSlow, None) => Error::passing("target: the brokers did not answer in time"),
-        (Failure::TooSlow, Some(table)) => {
-            let limit = humantime::format_duration(settings.transaction_timeout);
-            let error = Error::refused(format!("one source transaction or range is too large to send within Kafka's {limit}"))
-                .remedy("raise `transaction_timeout` and the brokers' transaction.max.timeout.ms; for a load, lower `range_rows`");
-            Error { is_oversized: true, ..error.in_table(&table) }
-        }
-        (Failure::Error(topic, error), _) => {
-            let has_topic = |write: &&&mut Write| {
-                write.state.replica.as_ref().map(|it| topics::of_table(settings, &it.layout.target).into()) == topic
-            };
-            match writes.iter().filter(|write| !write.actions.is_empty()).find(has_topic) {
-                Some(write) if error.kind == Kind::Refused => error.in_table(&write.state.name),
-                _ => error.about_the_run(),
-            }
-        }
-    }
 }
 
 #[async_trait]
 impl Target for Kafka {
     async fn lock(&mut self, locks: &[Lock], _patience: Duration) -> Result<()> {
         let is_first = self.session.is_none();
-        let Session { ledger, topics, .. } = self.session()?;
+        let Session { ledger, topics, refusing, .. } = self.session()?;
+        refusing.clear();
         let (topic, is_new) = (ledger.topic.clone(), !topics.contains_key(&ledger.topic));
         // Only closed segments are compacted. Confluent Cloud allows no smaller ones.
         self.ensure_topic(&topic, 1, &[("cleanup.policy", "compact"), ("segment.bytes", "52428800")])
@@ -256,7 +129,7 @@ impl Target for Kafka {
 
     async fn inventory(&mut self) -> Result<Inventory> {
         let (settings, source, mut inventory) = (self.settings.clone(), self.source.clone(), Inventory::default());
-        let Session { ledger, topics, .. } = self.session()?;
+        let Session { ledger, topics, used, lost, .. } = self.session()?;
         if topics.contains_key(&ledger.topic) {
             block_in_place(|| ledger.catch_up())?;
         }
@@ -265,19 +138,27 @@ impl Target for Kafka {
             // Another runner may have made it.
             *topics = topics::list(&ledger.consumer, &settings)?;
         }
-        for mut state in ledger.states.values().cloned() {
-            match &mut state.replica {
-                Some(replica) if topics.contains_key(&topic(replica)) => {
+        // Every load begins with a marker, so an empty topic is one that was made again.
+        let wanted = ledger.streams.values().map(|stream| &stream.topic);
+        let unknown: Vec<_> = wanted.filter(|it| topics.contains_key(*it) && !used.contains(*it)).collect();
+        used.extend(block_in_place(|| topics::with_messages(&ledger.lookout, &unknown))?);
+        let is_intact = |name: &TableName, replica: &Replica| {
+            let stream = Stream::of(&settings, replica);
+            ledger.streams.get(name) == Some(&stream)
+                && topics.contains_key(&stream.topic)
+                && used.contains(&stream.topic)
+        };
+        for state in ledger.states.values() {
+            match &state.replica {
+                Some(replica) if is_intact(&state.name, replica) => {
                     inventory.tables.extend(replica.published().map(|_| replica.layout.target.folded()));
                 }
-                // What a load had sent has gone with the topic.
-                Some(Replica { load: Some(load), unsettled, .. }) if load.progress != Progress::AwaitingSwitch => {
-                    (load.progress, load.rows, *unsettled) = (Progress::After(None), 0, None);
-                }
-                _ => {}
+                Some(_) => drop(inventory.lost.insert(state.name.clone())),
+                None => {}
             }
-            inventory.add(&source, state);
+            inventory.add(&source, state.clone());
         }
+        lost.clone_from(&inventory.lost);
         Ok(inventory)
     }
 

@@ -32,6 +32,15 @@ pub enum Failure {
     TooSlow,
 }
 
+impl Failure {
+    pub fn about_the_run(self) -> Error {
+        match self {
+            Self::Error(_, error) => error.about_the_run(),
+            Self::TooSlow => Error::passing("target: the brokers did not answer in time"),
+        }
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Error(None, error.into())

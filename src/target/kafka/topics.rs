@@ -3,6 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use rdkafka::{
+    Offset, TopicPartitionList,
     admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication},
     consumer::{BaseConsumer, Consumer},
     error::{KafkaError, RDKafkaErrorCode as Code},
@@ -64,6 +65,20 @@ pub fn list(consumer: &BaseConsumer<Reports>, settings: &KafkaSettings) -> Resul
             .remedy("check the brokers, `tls`, `ca_file` and the login"));
         }
     }
+}
+
+/// Those of the topics that have ever had a message, in one request to each broker.
+pub fn with_messages(consumer: &BaseConsumer<Reports>, topics: &[&String]) -> Result<Vec<String>> {
+    if topics.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut ends = TopicPartitionList::new();
+    let asked = topics.iter().try_for_each(|topic| ends.add_partition_offset(topic, 0, Offset::End));
+    let ends = asked.and_then(|()| consumer.offsets_for_times(ends, PATIENCE));
+    let ends =
+        ends.and_then(|ends| ends.elements().iter().try_for_each(|end| end.error()).map(|()| ends.to_topic_map()));
+    let ends = ends.map_err(|error| classify(&error).about_the_run())?;
+    Ok(ends.into_iter().filter(|(_, end)| *end != Offset::Offset(0)).map(|((topic, _), _)| topic).collect())
 }
 
 pub struct Admin<'a> {

@@ -61,12 +61,17 @@ impl<'a> Statements<'a> {
         (staged.deletes > 0).then(|| self.dialect.delete(&self.table(), &condition))
     }
 
-    /// A poll does not tell that `a` is gone when it finds `A`, but a unique index may have room for only one.
-    pub fn delete_respelled(&self, staged: &Staged) -> Option<String> {
-        let clash = self.dialect.clashing_key(self.layout).filter(|_| staged.are_states && staged.upserts > 0)?;
-        let rows = self.dialect.scratch(staged.id);
-        let condition = format!("EXISTS (SELECT 1 FROM {rows} AS s WHERE s.{VERDICT} = {UPSERT} AND {clash})");
-        Some(self.dialect.delete(&self.table(), &condition))
+    /// Gives a row `a` the key `A` of a staged row, or of one in the copy. The table's index has room for only one of
+    /// them, and a poll does not tell that `a` is gone, or its delete must wait for other tables.
+    pub fn respell(&self, staged: Option<&Staged>) -> Option<String> {
+        let clash = self.dialect.clashing_key(self.layout).filter(|_| staged.is_none_or(|it| it.upserts > 0))?;
+        let (rows, condition) = match staged {
+            Some(staged) => (self.dialect.scratch(staged.id), format!("s.{VERDICT} = {UPSERT} AND {clash}")),
+            None => (self.dialect.table(&self.copy), clash),
+        };
+        let key = self.dialect.stored(self.layout).into_iter().filter(|slot| self.layout.key.contains(&slot.column));
+        let assignments = list(key.map(|slot| format!("{} = {}", self.dialect.quote(&slot.name), slot.value)));
+        Some(self.dialect.update(&self.table(), &assignments, &rows, &condition))
     }
 
     pub fn upsert(&self, staged: &Staged) -> Vec<String> {
@@ -134,12 +139,21 @@ impl<'a> Statements<'a> {
         let verdict = format!("CASE WHEN s.{VERDICT} = {UPDATE_IF_PRESENT} THEN t.{VERDICT} ELSE s.{VERDICT} END");
         upsert.update.push((VERDICT.into(), verdict));
         upsert.insert.push((VERDICT.into(), format!("s.{VERDICT}")));
-        upsert.statements(self.dialect)
+        // A poll does not tell that `a` is gone when it finds `A`.
+        let respelled = self.delete_clashing(&upsert.table, &upsert.source).filter(|_| staged.are_states);
+        respelled.into_iter().chain(upsert.statements(self.dialect)).collect()
+    }
+
+    fn delete_clashing(&self, table: &str, verdicts: &str) -> Option<String> {
+        let clash = self.dialect.clashing_staged_key(self.layout)?;
+        let condition = format!("EXISTS (SELECT 1 FROM {verdicts} AS s WHERE s.{VERDICT} = {UPSERT} AND {clash})");
+        Some(self.dialect.delete(table, &condition))
     }
 
     /// Takes every changed key out of the copy, however often it was read, and puts back those that exist.
     pub fn replay(&self) -> Vec<String> {
-        self.replace_rows(&self.dialect.table(&self.copy), &self.dialect.table(&self.kept))
+        let (copy, kept) = (self.dialect.table(&self.copy), self.dialect.table(&self.kept));
+        self.delete_clashing(&copy, &kept).into_iter().chain(self.replace_rows(&copy, &kept)).collect()
     }
 
     fn replace_rows(&self, table: &str, verdicts: &str) -> Vec<String> {

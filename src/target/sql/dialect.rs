@@ -86,6 +86,11 @@ pub trait Dialect: Send + Sync {
     }
 
     /// Likewise, for two staged rows.
+    fn clashing_staged_key(&self, _layout: &Layout) -> Option<String> {
+        None
+    }
+
+    /// As [`Dialect::same_key`], for two staged rows.
     fn same_staged_key(&self, layout: &Layout) -> String {
         self.same_key(layout)
     }

@@ -186,6 +186,17 @@ impl<D: Database> SqlTarget<D> {
         self.drop_scratch(0, "COMMIT;").await
     }
 
+    /// The user may have dropped the columns that are no longer written.
+    async fn reshaping(&mut self, sql: &Statements<'_>, old: &Layout, version: i64) -> Result<Vec<String>> {
+        let mut old = old.clone();
+        if !old.retired.is_empty() {
+            let columns: Vec<Existing> = self.query(&sql.dialect.describe(&old.target)).await?;
+            let is_there = |name: String| columns.iter().any(|it| it.name.to_lowercase() == name.to_lowercase());
+            old.retired.retain(|name| is_there(sql.dialect.column_name(name)));
+        }
+        Ok(reshape::statements(sql.dialect, &old, sql.layout, version))
+    }
+
     /// Given a `late` list, deletes go there: other tables' rows may refer to the rows until those have changed too.
     async fn act(
         &mut self,
@@ -194,6 +205,7 @@ impl<D: Database> SqlTarget<D> {
         version: i64,
         late: &mut Option<Vec<String>>,
     ) -> Result<()> {
+        let defers = late.is_some();
         let mut defer = |delete: Option<String>| match late {
             Some(late) => {
                 late.extend(delete);
@@ -202,7 +214,7 @@ impl<D: Database> SqlTarget<D> {
             None => delete,
         };
         let statements: Vec<_> = match action {
-            Action::Reshape(old) => reshape::statements(sql.dialect, old, sql.layout, version),
+            Action::Reshape(old) => self.reshaping(sql, old, version).await?,
             Action::Adopt { columns, needs_mark } => {
                 let mark = needs_mark.then(|| sql.dialect.mark(&sql.layout.target));
                 reshape::add_columns(sql.dialect, sql.layout, columns).into_iter().chain(mark).collect()
@@ -217,23 +229,31 @@ impl<D: Database> SqlTarget<D> {
             Action::Apply(staged) if self.database.prefers_replacing(sql.layout).await? => sql.replace(staged),
             Action::Apply(staged) => defer(sql.delete(staged))
                 .into_iter()
-                .chain(sql.delete_respelled(staged))
+                .chain(sql.respell(Some(staged)).filter(|_| defers || staged.are_states))
                 .chain(sql.upsert(staged))
                 .collect(),
             Action::Keep(staged) => sql.keep(staged),
             Action::Publish { over, rescue, is_key_unique, at, gap_from, filling } => {
-                self.execute_all(sql.replay()).await?;
+                // First, since a change to one of two such rows is replayed over both.
                 if !*is_key_unique && !self.database.query(&sql.find_duplicate()).await?.is_empty() {
                     return Err(duplicate_keys());
                 }
+                self.execute_all(sql.replay()).await?;
                 let rescue = over.as_ref().zip(rescue.as_ref()).map(|(old, table)| sql.rescue(old, table));
-                let reshape = over.iter().flat_map(|old| reshape::statements(sql.dialect, old, sql.layout, version));
+                let reshape = match over {
+                    Some(old) => self.reshaping(sql, old, version).await?,
+                    None => Vec::new(),
+                };
                 let before: Vec<_> = rescue.into_iter().chain(reshape).collect();
                 match (over, sql.layout.mode) {
                     (None, Mode::Mirror) => sql.promote(),
                     (Some(_), Mode::Mirror) => {
-                        let mut statements: Vec<_> =
-                            before.into_iter().chain(defer(Some(sql.remove_absent()))).chain(sql.overwrite()).collect();
+                        let mut statements: Vec<_> = before
+                            .into_iter()
+                            .chain(defer(Some(sql.remove_absent())))
+                            .chain(sql.respell(None).filter(|_| defers))
+                            .chain(sql.overwrite())
+                            .collect();
                         statements.extend(sql.drop_side_tables().into_iter().filter_map(|drop| defer(Some(drop))));
                         statements
                     }

@@ -186,6 +186,16 @@ impl Dialect for TSql {
         is_loose.then(|| format!("{} AND NOT ({})", all_of_key(equal), self.same_key(layout)))
     }
 
+    fn clashing_staged_key(&self, layout: &Layout) -> Option<String> {
+        let staged = staged_columns(layout);
+        let equal = self.key_slots(layout).into_iter().map(|Slot { value, column, .. }| {
+            let name = &staged[column].name;
+            format!("{} = {value}", value.replace(&format!("s.{name}"), &format!("t.{name}")))
+        });
+        let equal = all_of_key(equal);
+        self.clashing_key(layout).map(|_| format!("{equal} AND NOT ({})", self.same_staged_key(layout)))
+    }
+
     fn same_staged_key(&self, layout: &Layout) -> String {
         let key = staged_columns(layout).into_iter().filter(|staged| layout.key.contains(&staged.column));
         let same = |it: StagedColumn| same(&it.sql_type, &format!("t.{}", it.name), &format!("s.{}", it.name));
