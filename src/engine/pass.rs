@@ -334,7 +334,7 @@ impl<'a> Pass<'a> {
             if let (Some(replica), Some(Action::Publish { .. })) = (&state.replica, actions.last()) {
                 self.inventory.tables.insert(replica.layout.target.folded());
             }
-            self.inventory.states.insert(state.name.clone(), state);
+            self.inventory.update(state);
         }
         self.observer.positions(&Vec::from_iter(self.states()));
         Ok(refused)

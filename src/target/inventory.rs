@@ -43,6 +43,14 @@ impl Inventory {
         self.states.insert(state.name.clone(), state);
     }
 
+    /// Takes a state that has just been committed. One that is dormant gives up its claim.
+    pub fn update(&mut self, state: TableState) {
+        if let Some(table) = self.states.get(&state.name).and_then(claim).filter(|_| state.dormant) {
+            self.claims.remove(&table);
+        }
+        self.states.insert(state.name.clone(), state);
+    }
+
     pub fn has(&self, table: &TableName) -> bool {
         self.is_among(&self.tables, table)
     }

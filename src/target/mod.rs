@@ -38,7 +38,7 @@ pub fn has_no_tables() -> Error {
         .remedy("`wakeline reload` sends a table again")
 }
 
-fn duplicate_keys() -> Error {
+pub fn duplicate_keys() -> Error {
     Error::refused("several rows have the same key").remedy(
         "set `key` for this table to columns that are unique and never NULL, or mend the rows and `wakeline reload` it",
     )

@@ -2,17 +2,13 @@
 
 use std::{fs, process::Command};
 
-use rdkafka::{
-    admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
-    mocking::MockCluster,
-};
+use rdkafka::mocking::MockCluster;
 use serde_json::{Value, json};
-use support::{Kafka, Kind, Postgres, Running, Server, Then, World, numbers, wait_until};
+use support::{Kafka, Kind, Postgres, Running, Server, World, numbers, wait_until};
 
 use crate::{
     ORDERS,
     faults::{READ, paused_sync},
-    loads::COPY,
 };
 
 fn on(kafka: Kafka) -> World {
@@ -239,73 +235,6 @@ fn a_reload_gets_its_turn_under_follow() {
     assert_eq!(world.kafka().events("dbo.Orders"), [&LOADED[..], &["t"], &LOADED, &["c 4|d"]].concat());
 }
 
-fn delete_topic(kafka: &Kafka, table: &str) {
-    let (admin, name): (AdminClient<_>, _) = (kafka.client().create().unwrap(), format!("{}.{table}", kafka.name));
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    runtime.block_on(admin.delete_topics(&[&name], &AdminOptions::new())).unwrap().remove(0).unwrap();
-}
-
-#[test]
-fn a_deleted_topic_is_loaded_anew_and_stops_no_other() {
-    let world = World::with_two_tables(Kind::Kafka);
-    world.table("dbo.T", "id int PRIMARY KEY");
-    world.sql(&format!("INSERT dbo.T SELECT i FROM {}", numbers(100)));
-    world.set("range_rows = 10");
-    world.configure("[[table]]\nname = 'T'");
-    let proxy = world.proxy_source();
-    proxy.before(COPY, 4, || Then::Stall);
-    let running = world.start(&["sync"]);
-    wait_until("some rows are sent", || world.kafka().events("dbo.T").len() >= 20);
-    running.kill();
-    delete_topic(world.kafka(), "dbo.T");
-    world.configure("[[table]]\nname = 'Orders'");
-    world.sync();
-    assert_eq!(world.rows("SELECT COUNT(*) FROM dbo.T"), ["100"]);
-
-    world.sql("DROP TABLE dbo.T");
-    world.sync_exits(3);
-    delete_topic(world.kafka(), "dbo.T");
-    world.sql("DELETE dbo.Orders WHERE id > 1");
-    assert_eq!(world.sync_exits(3).alerts(), ["held dbo.T"]);
-    assert_eq!(world.rows(ORDERS), ["1|a"]);
-}
-
-#[test]
-fn a_topic_that_is_made_again_or_keyed_otherwise_is_loaded_anew() {
-    let world = World::with_two_tables(Kind::Kafka);
-    let name = &world.kafka().name;
-    world.configure(&format!("partitions = 2\nschemas = false\ntopic_prefix = '{name}'\n[[table]]\nname = 'Orders'"));
-    world.sync();
-    let reloads = || assert_eq!(world.sync().table("dbo.Orders")["loaded"], 3);
-    world.edit("partitions = 2", "partitions = 1");
-    reloads();
-    assert_eq!(world.rows(ORDERS), crate::FIRST_ROWS);
-    delete_topic(world.kafka(), "dbo.Orders");
-    create_topic(world.kafka(), &format!("{name}.dbo.Orders"), ("cleanup.policy", "compact"));
-    reloads();
-    let prefixes = [format!("prefix = '{name}'"), "prefix = 'elsewhere'".into()];
-    for [old, new] in [[&*prefixes[0], &prefixes[1]], [&prefixes[1], &prefixes[0]], ["= false", "= true"]] {
-        world.edit(old, new);
-        reloads();
-    }
-    world.configure("target_table = 'ORDERS'");
-    reloads();
-}
-
-#[test]
-fn a_topic_that_refuses_even_markers_stops_no_other() {
-    let world = World::with_two_tables(Kind::Kafka);
-    world.sync();
-    delete_topic(world.kafka(), "dbo.Other");
-    create_topic(world.kafka(), &format!("{}.dbo.Other", world.kafka().name), ("max.message.bytes", "10"));
-    world.sql("DELETE dbo.Orders WHERE id = 1");
-    assert!(world.sync_exits(3).alerts().contains(&"held dbo.Other".into()));
-    world.configure("[[table]]\nname = 'Orders'");
-    world.sql("DELETE dbo.Orders WHERE id = 2");
-    assert_eq!(world.sync().alerts(), ["deselected dbo.Other"]);
-    assert_eq!(world.rows(ORDERS), ["3|c"]);
-}
-
 #[test]
 fn the_example_consumer_takes_any_text_and_goes_on_without_a_table_that_has_left() {
     let (world, postgres) = (World::with_two_tables(Kind::Kafka), Postgres::create());
@@ -323,41 +252,6 @@ fn the_example_consumer_takes_any_text_and_goes_on_without_a_table_that_has_left
     }
 }
 
-fn create_topic(kafka: &Kafka, name: &str, config: (&str, &str)) {
-    let admin: AdminClient<_> = kafka.client().create().unwrap();
-    let topic = NewTopic::new(name, 1, TopicReplication::Fixed(1)).set(config.0, config.1);
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    runtime.block_on(admin.create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
-}
-
-#[test]
-fn a_message_that_is_too_large_holds_its_table() {
-    for is_the_brokers_limit in [false, true] {
-        let world = World::with_two_tables(Kind::Kafka);
-        world.table("dbo.T", "id int PRIMARY KEY, v varchar(8000)");
-        let topics_limit = if is_the_brokers_limit { "1000" } else { "100000" };
-        create_topic(world.kafka(), &format!("{}.dbo.T", world.kafka().name), ("max.message.bytes", topics_limit));
-        if !is_the_brokers_limit {
-            world.configure("max_message_bytes = 3000");
-        }
-        world.sync();
-        let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(4000).collect();
-        world.sql(&format!("INSERT dbo.T VALUES (1, 'small'), (2, '{noise}'); DELETE dbo.Orders WHERE id > 1"));
-        assert_eq!(world.sync_exits(3).says("max.message.bytes").alerts(), ["held dbo.T"]);
-        assert_eq!((world.kafka().events("dbo.T").len(), world.rows(ORDERS)), (0, vec!["1|a".to_owned()]));
-        if is_the_brokers_limit {
-            world.sql("DELETE dbo.T WHERE id = 2");
-            world.source.wait_for_capture();
-            world.run(&["reload", "T"]).exits(0);
-            assert_eq!(world.kafka().events("dbo.T"), ["t", "r 1|small"]);
-        } else {
-            world.edit("bytes = 3000", "bytes = 9000");
-            world.sync();
-            assert_eq!(world.kafka().events("dbo.T")[0], "c 1|small");
-        }
-    }
-}
-
 #[test]
 fn a_frame_that_is_too_slow_is_split_and_a_transaction_that_is_holds_its_table() {
     let world = on_broker(&["--bytes-per-second", "100000"]);
@@ -372,14 +266,6 @@ fn a_frame_that_is_too_slow_is_split_and_a_transaction_that_is_holds_its_table()
     world.sql("DELETE dbo.Orders WHERE id > 1");
     assert_eq!(world.sync_exits(3).says("transaction_timeout").alerts(), ["held dbo.T"]);
     assert_eq!((world.kafka().events("dbo.T").len(), world.rows(ORDERS)), (8000, vec!["1|a".to_owned()]));
-}
-
-#[test]
-fn the_topic_of_the_positions_must_be_compacted() {
-    let world = World::with_two_tables(Kind::Kafka);
-    create_topic(world.kafka(), &format!("wakeline.{}.state", world.kafka().name), ("cleanup.policy", "delete"));
-    world.sync_exits(1).says("set cleanup.policy=compact");
-    world.run(&["check"]).exits(1).says("set cleanup.policy=compact");
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod follow;
 mod framed_logs;
 mod gaps;
 mod kafka;
+mod kafka_topics;
 mod keys;
 mod loads;
 mod modes;

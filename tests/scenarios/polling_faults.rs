@@ -20,6 +20,21 @@ fn a_locked_table_is_held_and_the_others_are_polled() {
 }
 
 #[test]
+fn a_lock_that_ends_while_its_table_is_sought_holds_nothing() {
+    let world = World::without_cdc(Server::start(), Kind::DuckDb, "Latin1_General_CI_AS");
+    let table = world.polled_table("T", "key", "");
+    world.sync();
+    let (writer, proxy) = (world.server.connect(&world.database), world.proxy_source());
+    writer.execute("BEGIN TRAN; INSERT dbo.T WITH (TABLOCKX) (id, v) VALUES (1, 10)");
+    proxy.before("SET LOCK_TIMEOUT 15000", 1, move || {
+        writer.execute("COMMIT");
+        Then::Continue
+    });
+    world.sync();
+    assert_eq!(table.rows(&world), ["1|10"]);
+}
+
+#[test]
 fn a_whole_copy_whose_commit_was_cut_is_made_again() {
     let world = World::for_polling(Kind::Postgres, true);
     let table = world.polled_table("T", "full", "");

@@ -249,8 +249,7 @@ fn a_switch_is_noticed_beside_a_split_or_a_merge() {
         ("switched out, and merged", case(&[(1, 9), (2, 5)], &[(1, 9)]), copy()),
         ("large, and only split", case(&[(1, 9 * M)], &[(1, 4 * M), (2, 5 * M)]), FOLLOW),
         ("large, and only merged", case(&[(1, 9 * M), (2, 5 * M)], &[(1, 14 * M)]), FOLLOW),
-        ("large, split, and a few inserts", case(&[(1, 9 * M)], &[(1, 9 * M), (2, 500)]), FOLLOW),
-        ("large, split, and switched in", case(&[(1, 9 * M)], &[(1, 9 * M), (2, 5 * M)]), copy()),
+        ("large, split, and filled", case(&[(1, 9 * M)], &[(1, 9 * M), (2, 5 * M)]), FOLLOW),
         ("large, switched out, and merged", case(&[(1, 9 * M), (2, 5 * M)], &[(1, 9 * M)]), copy()),
     ]);
 }

@@ -23,10 +23,8 @@ impl<'a> Case<'a> {
             (Some(gone), Some(come)) => gone.abs_diff(come) * 10 > gone.max(come),
             // A merge or a split moves rows within the table, but can come with a switch, which moves the total.
             (Some(gone @ 1..), None) => total(before).saturating_sub(table.rows()) * 2 > gone,
-            // Fewer may be ordinary inserts.
-            (None, Some(come @ 1..)) if !before.is_empty() => {
-                come > CHEAP_RELOAD_ROWS && table.rows().saturating_sub(total(before)) * 2 > come
-            }
+            // Ordinary inserts look the same.
+            (None, Some(1..)) if !before.is_empty() => false,
             _ => return false,
         };
         if is_clear || table.rows() <= CHEAP_RELOAD_ROWS {

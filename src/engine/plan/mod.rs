@@ -20,11 +20,11 @@ use crate::{
     config::{Policy, TableRule},
     error::{Error, Result},
     model::{
-        Alert, AlertKind, Clock, Column, Instance, Layout, Load, Lsn, Mode, Position, Replaces, Replica, SourceTable,
-        Storage, Survey, TableName, TableState,
+        Alert, AlertKind, Clock, Column, Instance, Layout, Load, Lsn, Mode, Position, Progress, Replaces, Replica,
+        SourceTable, Storage, Survey, TableName, TableState,
     },
     source::{Reading, scripts},
-    target::{Action, Inventory},
+    target::{Action, Inventory, duplicate_keys},
 };
 
 #[derive(Debug)]
@@ -86,9 +86,18 @@ impl Planner<'_> {
     /// With `forced`, the user has asked for a reload.
     pub fn plan(&self, state: &TableState, rule: &TableRule, forced: bool) -> Plan {
         let mut case = Case { planner: self, name: &state.name, rule, alerts: Vec::new(), upkeep: None };
-        let step = case.step(state, forced).unwrap_or_else(|error| Step::Hold(Alert::held(&state.name, error)));
+        let step = match (case.step(state, forced), &state.hold) {
+            // Deleting one of two rows with a key would be replayed over both, so only a new copy will do.
+            (Ok(Step::Follow { .. }), Some(hold)) if has_copied_duplicates(state, hold) => Step::Hold(hold.clone()),
+            (step, _) => step.unwrap_or_else(|error| Step::Hold(Alert::held(&state.name, error))),
+        };
         Plan { step, alerts: case.alerts, upkeep: case.upkeep }
     }
+}
+
+fn has_copied_duplicates(state: &TableState, hold: &Alert) -> bool {
+    let load = state.replica.as_ref().and_then(|replica| replica.load.as_ref());
+    load.is_some_and(|load| load.progress == Progress::Copied) && hold.message.ends_with(&duplicate_keys().message)
 }
 
 struct Case<'a> {
@@ -332,7 +341,9 @@ impl<'a> Case<'a> {
     fn require_free(&self, layout: &Layout) -> Result<()> {
         self.planner.inventory.require_unclaimed(&layout.target, self.name)?;
         // In Kafka, a name in other letter case is another topic.
-        if !self.planner.inventory.has(&layout.target) || layout.storage == Storage::Events {
+        let mut replicas = self.planner.inventory.states.values().flat_map(|state| &state.replica);
+        let is_new_topic = layout.storage == Storage::Events && replicas.all(|it| it.layout.target != layout.target);
+        if !self.planner.inventory.has(&layout.target) || is_new_topic {
             return Ok(());
         }
         Err(Error::refused(format!("the warehouse already has a {} that was not made for this table", layout.target))

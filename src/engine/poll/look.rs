@@ -41,10 +41,11 @@ async fn tops(
     }
     let mut tops = match poller.tops(&spans).await {
         Err(error) if error.kind == Kind::Refused => {
+            let mut tops = Vec::new();
             for span in &spans {
-                poller.tops(std::slice::from_ref(span)).await.map_err(|error| error.in_table(&span.0.table))?;
+                tops.extend(poller.tops(std::slice::from_ref(span)).await.map_err(|it| it.in_table(&span.0.table))?);
             }
-            return Err(error.about_the_run());
+            tops.into_iter()
         }
         tops => tops?.into_iter(),
     };

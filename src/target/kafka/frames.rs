@@ -74,7 +74,7 @@ impl Kafka {
     /// Even an aborted load leaves a topic looking used, so first the state stops vouching for it.
     fn disown_streams(&mut self, id: &str, writes: &[&mut Write]) -> Result<()> {
         let Session { ledger, lost, .. } = self.session()?;
-        let names = writes.iter().map(|write| &write.state.name);
+        let names = writes.iter().filter(|write| write.starts_load()).map(|write| &write.state.name);
         let vouched = names.filter(|name| lost.contains(name) && ledger.streams.contains_key(name));
         let entries = vouched.map(|name| ledger::state_entry(&ledger.states[name], None, ledger.last_frame)).collect();
         self.put_on_record(id, entries)
@@ -102,8 +102,12 @@ impl Kafka {
         let Self { settings, database, session: Some(session), .. } = self else { unreachable!("it has a session") };
         let Session { ledger, topics, producers, lost, refusing, .. } = session;
         let idle = ledger.states.values().filter(|state| ledger.is_owner(id, &state.name) && !state.dormant);
-        let members: BTreeMap<_, _> =
+        let mut members: BTreeMap<_, _> =
             idle.chain(writes.iter().map(|write| &write.state)).map(|it| (it.name.clone(), it.clone())).collect();
+        // A marker would make a topic that was made again look used.
+        members.retain(|name, _| {
+            !lost.contains(name) || writes.iter().any(|it| it.state.name == *name && it.starts_load())
+        });
         let (group, frame) =
             (writes[0].group.clone(), (ledger.last_frame + 1).max(chrono::Utc::now().timestamp_micros()));
         let stream = |write: &&mut Write| match &write.state.replica {

@@ -234,11 +234,10 @@ impl<D: Database> SqlTarget<D> {
                 .collect(),
             Action::Keep(staged) => sql.keep(staged),
             Action::Publish { over, rescue, is_key_unique, at, gap_from, filling } => {
-                // First, since a change to one of two such rows is replayed over both.
+                self.execute_all(sql.replay()).await?;
                 if !*is_key_unique && !self.database.query(&sql.find_duplicate()).await?.is_empty() {
                     return Err(duplicate_keys());
                 }
-                self.execute_all(sql.replay()).await?;
                 let rescue = over.as_ref().zip(rescue.as_ref()).map(|(old, table)| sql.rescue(old, table));
                 let reshape = match over {
                     Some(old) => self.reshaping(sql, old, version).await?,
