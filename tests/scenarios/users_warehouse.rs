@@ -161,6 +161,30 @@ fn postgres_finds_a_few_changed_rows_by_the_primary_key() {
     assert_eq!(counter("seq_tup_read"), scanned);
 }
 
+#[test]
+fn postgres_does_not_scan_a_table_that_was_empty_once_for_each_new_row() {
+    for (apply, mode) in [("merge", "mirror"), ("update-insert", "mirror"), ("merge", "audit"), ("merge", "history")] {
+        for command in [&["sync"][..], &["reload", "T"]] {
+            let world = World::new(Kind::Postgres);
+            world.table("dbo.T", "id int PRIMARY KEY, v int");
+            world.configure(&format!("apply = '{apply}'\n[[table]]\nname = 'T'\nmode = '{mode}'"));
+            world.sync();
+            world.warehouse.execute("ANALYZE dbo.T");
+            world.sql(&format!("INSERT dbo.T SELECT i, 0 FROM {}", numbers(3000)));
+            if command != ["sync"] {
+                // Only the copy has the rows then.
+                world.untrack("dbo.T", "all");
+                world.track("dbo.T", "");
+            }
+            world.source.wait_for_capture();
+            world.run(command).exits(0);
+            let counted = "SELECT seq_scan FROM pg_stat_user_tables WHERE relname = 't' AND n_tup_ins = 3000";
+            wait_until("the rows are counted", || !world.rows(counted).is_empty());
+            assert!(world.rows(counted)[0].parse::<u32>().unwrap() < 100, "{apply}, {mode}, {command:?}");
+        }
+    }
+}
+
 fn a_table_that_the_user_put_in_its_place_is_left_alone(kind: Kind) {
     let world = World::with_two_tables(kind);
     world.sync();

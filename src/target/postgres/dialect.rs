@@ -101,6 +101,16 @@ impl Dialect for PgSql {
     }
 
     /// A name with capitals comes in quotes, and a type with a loose collation names it, so that neither passes.
+    /// The planner would scan a table that is nearly empty once for each new row, and those scans grow with it.
+    fn around_growth(&self, table: &TableName) -> Option<[String; 2]> {
+        let before = format!(
+            "SELECT set_config('enable_nestloop', 'off', true) FROM pg_class \
+             WHERE oid = to_regclass({}) AND relkind = 'r' AND pg_relation_size(oid) < 1048576;",
+            self.literal(&self.table(table))
+        );
+        Some([before, "SET LOCAL enable_nestloop TO DEFAULT;".into()])
+    }
+
     fn describe(&self, table: &TableName) -> String {
         format!(
             "SELECT CASE WHEN attname ~ '[A-Z]' THEN quote_ident(attname) ELSE attname::text END AS name, \

@@ -11,12 +11,14 @@ use crate::{
         change::{VERDICT, Verdict},
         digest,
     },
-    target::Staged,
+    target::{Action, Staged},
 };
 
 const DELETE: u8 = Verdict::Delete as u8;
 const UPSERT: u8 = Verdict::Upsert as u8;
 const UPDATE_IF_PRESENT: u8 = Verdict::UpdateIfPresent as u8;
+/// So few that no plan is slow.
+const FEW_ROWS: u64 = 1000;
 
 /// Drop the staged deletes, and the staged upserts, that would change nothing.
 pub fn sift(dialect: &dyn Dialect, layout: &Layout, staged: &Staged) -> [String; 2] {
@@ -53,6 +55,15 @@ impl<'a> Statements<'a> {
 
     pub fn copy_place(&self) -> Place {
         Place::Table(self.copy.clone())
+    }
+
+    pub fn around_growth(&self, action: &Action) -> Option<[String; 2]> {
+        self.dialect.around_growth(match action {
+            Action::Apply(staged) if staged.upserts > FEW_ROWS => &self.layout.target,
+            Action::Keep(staged) if staged.upserts > FEW_ROWS => &self.kept,
+            Action::Publish { .. } => &self.layout.target,
+            _ => return None,
+        })
     }
 
     pub fn delete(&self, staged: &Staged) -> Option<String> {

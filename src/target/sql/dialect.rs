@@ -104,6 +104,11 @@ pub trait Dialect: Send + Sync {
 
     fn uses_merge(&self) -> bool;
 
+    /// What to run before and after statements that may add many rows to a table, within their transaction.
+    fn around_growth(&self, _table: &TableName) -> Option<[String; 2]> {
+        None
+    }
+
     /// The type of a verdict.
     fn byte_type(&self) -> &'static str;
 

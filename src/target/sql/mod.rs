@@ -276,7 +276,8 @@ impl<D: Database> SqlTarget<D> {
                 }
             }
         };
-        self.execute_all(statements).await.map(drop)
+        let [before, after] = sql.around_growth(action).map_or([None, None], |both| both.map(Some));
+        self.execute_all(before.into_iter().chain(statements).chain(after)).await.map(drop)
     }
 }
 
