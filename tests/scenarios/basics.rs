@@ -132,3 +132,20 @@ fn a_pass_over_idle_tables_takes_ten_round_trips_however_many_they_are() {
     let after_the_login = proxies.map(|proxy| proxy.round_trips() - 1);
     assert!(after_the_login.iter().all(|count| (1..=10).contains(count)), "{after_the_login:?}");
 }
+
+#[test]
+fn a_frame_into_sql_server_takes_as_many_round_trips_however_many_rows_it_has() {
+    let world = World::with_two_tables(Kind::SqlServer);
+    world.sync();
+    let proxy = world.proxy_target();
+    let round_trips = [100, 50_000].map(|rows| {
+        world.sql(&format!(
+            "DELETE dbo.Orders; INSERT dbo.Orders SELECT i + {rows}, 'x' FROM {}",
+            support::numbers(rows)
+        ));
+        let before = proxy.round_trips();
+        assert_eq!(world.sync().table("dbo.Orders")["upserted"], rows);
+        proxy.round_trips() - before
+    });
+    assert_eq!(round_trips[0], round_trips[1]);
+}
