@@ -326,16 +326,7 @@ impl<'a> Pass<'a> {
             writes.extend(self.blame(&name, error)?.map(|write| Write { group, ..write }));
             refused.push(name);
         }
-        for write in writes {
-            if write.starts_load() {
-                self.inventory.lost.remove(&write.state.name);
-            }
-            let Write { state, actions, .. } = write;
-            if let (Some(replica), Some(Action::Publish { .. })) = (&state.replica, actions.last()) {
-                self.inventory.tables.insert(replica.layout.target.folded());
-            }
-            self.inventory.update(state);
-        }
+        writes.into_iter().for_each(|write| self.inventory.record(write));
         self.observer.positions(&Vec::from_iter(self.states()));
         Ok(refused)
     }

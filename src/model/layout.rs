@@ -163,6 +163,11 @@ impl Layout {
         (0..fields.len()).filter(|&index| self.key.contains(&fields[index].column)).collect()
     }
 
+    /// The same places in those `fields`, in the order of the key's columns.
+    pub fn key_places<'a>(&'a self, fields: &'a [Field]) -> impl Iterator<Item = usize> + 'a {
+        self.key.iter().flat_map(move |&column| (0..fields.len()).filter(move |&at| fields[at].column == column))
+    }
+
     pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
         self.key.iter().map(|&index| &self.columns[index])
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::NaiveDateTime;
 use serde::{Deserialize, Serialize};
 
-use super::{Alert, Clock, Commit, Identity, Layout, Lsn, Partition, Poll, Storage, TableName, Via};
+use super::{Alert, AlertKind, Clock, Commit, Identity, Layout, Lsn, Partition, Poll, Storage, TableName, Via};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableState {
@@ -23,6 +23,11 @@ pub struct TableState {
 impl TableState {
     pub fn new(name: TableName) -> Self {
         Self { name, version: 0, hold: None, dormant: false, replica: None }
+    }
+
+    /// Whether it was adopted, and has yet to be compared with the source.
+    pub fn is_unproven(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.kind == AlertKind::Unproven)
     }
 
     /// One word for people. Only a `live` table is as of one commit with the others.

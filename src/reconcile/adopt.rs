@@ -80,7 +80,7 @@ impl Adopter<'_> {
         let name = &adoption.name;
         let state = inventory.state(name);
         // An unfinished adoption begins again, since the table or its capture may have changed meanwhile.
-        let is_unfinished = state.hold.as_ref().is_some_and(|hold| hold.kind == AlertKind::Unproven);
+        let is_unfinished = state.is_unproven();
         let published = state.replica.as_ref().and_then(Replica::published);
         if !is_unfinished
             && published.is_some_and(|it| it.target == rule.target(name) && !inventory.is_unmarked(&it.target))

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     engine::{self, PATIENT_WAIT, plan::Step, poll, selection},
     error::{Error, Kind, Result},
-    model::{AlertKind, Check, Finding, Replica, Survey, TableName, TableState, Via},
+    model::{Check, Finding, Replica, Survey, TableName, TableState, Via},
     source::Reading,
     spool::Spool,
     target::{Action, Inventory, Write},
@@ -81,7 +81,7 @@ impl Reconciler<'_> {
                 self.judge(&mut evidence, &mut report).await?;
             }
         }
-        if self.options.repair && report.check.result == Finding::Equal && is_unproven(&state) {
+        if self.options.repair && report.check.result == Finding::Equal && state.is_unproven() {
             let (state, replica, _) = self.take_turn(name).await?;
             self.target.commit(&mut [Write::new(&state, replica, Vec::new())]).await?;
             self.target.unlock().await?;
@@ -98,7 +98,7 @@ impl Reconciler<'_> {
     ) -> Result<(TableState, Replica, Reading)> {
         let state = inventory.state(name).into_owned();
         let mut inventory = inventory.clone();
-        inventory.states.values_mut().filter(|state| is_unproven(state)).for_each(|state| state.hold = None);
+        inventory.states.values_mut().filter(|state| state.is_unproven()).for_each(|state| state.hold = None);
         let step = selection::plan_one(name, self.policy, survey, &inventory).map(|plan| plan.step);
         match (step, state.replica.clone()) {
             (Some(Step::Hold(alert)), _) => Err(Error::refused(format!("it is held: {}", alert.message))),
@@ -156,7 +156,7 @@ impl Reconciler<'_> {
     async fn repair(&mut self, evidence: &mut Evidence) -> Result<()> {
         let (reading, sampling) = (evidence.scanner.reading.clone(), self.options.sampling);
         let (state, mut replica, _) = self.take_turn(&reading.table).await?;
-        if is_unproven(&state) && !self.options.repair {
+        if state.is_unproven() && !self.options.repair {
             return Err(Error::refused("its adoption has not finished"));
         }
         let mut changed = self.changed_keys(evidence).await?;
@@ -227,8 +227,4 @@ impl Evidence {
     fn sides<'a>(&'a mut self, changed: &'a mut Spool) -> Sides<'a> {
         Sides { source: &mut self.source, target: &mut self.target, changed }
     }
-}
-
-fn is_unproven(state: &TableState) -> bool {
-    state.hold.as_ref().is_some_and(|hold| hold.kind == AlertKind::Unproven)
 }

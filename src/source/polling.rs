@@ -50,7 +50,7 @@ impl Poller for SqlServerSource {
         for spans in spans.chunks(TOPS_PER_CALL) {
             let mut parameters = Parameters::default();
             let top = |(reading, span): &(&Reading, Span)| {
-                Ok(isolated(&Spans::of(reading).top(span, &mut parameters)?, reading.uses_snapshots))
+                Ok(isolated(&Spans::of(reading).top(span, &mut parameters)?, reading))
             };
             let sql = spans.iter().map(top).collect::<Result<String>>()?;
             // The setting ends with the call.
@@ -78,7 +78,7 @@ impl Poller for SqlServerSource {
             log.table.bracketed()
         );
         let Unstamped { first, last } =
-            self.query_tables(&isolated(&sql, reading.uses_snapshots), Vec::new()).await.map_err(blame_locks)?.row()?;
+            self.query_tables(&isolated(&sql, reading), Vec::new()).await.map_err(blame_locks)?.row()?;
         Ok(first.zip(last).map(Into::into))
     }
 
@@ -109,7 +109,7 @@ impl Reader for SpanReader<'_> {
     async fn read(&mut self, reading: &Reading, span: &Span, page: u64, sink: Sink<'_>) -> Result<Substituted> {
         let ((sql, parameters), mut decoder) = (Spans::of(reading).select(span, page)?, decoder(reading));
         let Some(snapshot) = &mut self.snapshot else {
-            let sql = isolated(&sql, reading.uses_snapshots);
+            let sql = isolated(&sql, reading);
             return self.source.stream(&sql, &parameters, decoder, sink).await.map_err(blame_locks);
         };
         snapshot.stream(&sql, &parameters, &mut decoder, sink).await?;

@@ -48,9 +48,7 @@ impl SqlServerSource {
     ) -> Result<Option<(BTreeMap<String, String>, usize)>> {
         for shared in order.levels(range.start.as_ref()) {
             let (sql, parameters) = order.find_end(range, shared, rows)?;
-            if let Some(found) =
-                self.query_tables(&isolated(&sql, reading.uses_snapshots), parameters).await?.rows()?.pop()
-            {
+            if let Some(found) = self.query_tables(&isolated(&sql, reading), parameters).await?.rows()?.pop() {
                 return Ok(Some((found, shared)));
             }
         }
@@ -70,8 +68,8 @@ impl SqlServerSource {
     }
 }
 
-pub(super) fn isolated(sql: &str, in_snapshot: bool) -> String {
-    if !in_snapshot {
+pub(super) fn isolated(sql: &str, reading: &Reading) -> String {
+    if !reading.uses_snapshots {
         return sql.to_owned();
     }
     format!("SET TRANSACTION ISOLATION LEVEL SNAPSHOT; {sql} SET TRANSACTION ISOLATION LEVEL READ COMMITTED;")
@@ -138,8 +136,7 @@ impl Source for SqlServerSource {
 
     async fn rows(&self, reading: &Reading, range: &Range, sink: Sink<'_>) -> Result<Substituted> {
         let (sql, parameters) = Order::of(reading).select(reading, range)?;
-        self.stream(&isolated(&sql, reading.uses_snapshots), &parameters, Decoder::for_rows(&reading.layout), sink)
-            .await
+        self.stream(&isolated(&sql, reading), &parameters, Decoder::for_rows(&reading.layout), sink).await
     }
 
     async fn mark(&self) -> Result<Mark> {

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{record::claim, sql};
+use super::{Action, Write, record::claim, sql};
 use crate::{
     error::{Error, Result},
     model::{TableName, TableState},
@@ -43,8 +43,15 @@ impl Inventory {
         self.states.insert(state.name.clone(), state);
     }
 
-    /// Takes a state that has just been committed. One that is dormant gives up its claim.
-    pub fn update(&mut self, state: TableState) {
+    /// Brings it up to date with a write that has been committed. A dormant table gives up its claim.
+    pub fn record(&mut self, write: Write) {
+        if write.starts_load() {
+            self.lost.remove(&write.state.name);
+        }
+        let Write { state, actions, .. } = write;
+        if let (Some(replica), Some(Action::Publish { .. })) = (&state.replica, actions.last()) {
+            self.tables.insert(replica.layout.target.folded());
+        }
         if let Some(table) = self.states.get(&state.name).and_then(claim).filter(|_| state.dormant) {
             self.claims.remove(&table);
         }

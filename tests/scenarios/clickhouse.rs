@@ -4,7 +4,7 @@ use support::{ClickHouse, Kind, Proxy, Then, World, numbers, wait_until, workloa
 
 use crate::{
     ORDERS,
-    faults::{READ, paused_sync},
+    faults::{READ, kill_before, paused_sync},
     loads::COPY,
     type_cases::CASES,
 };
@@ -81,11 +81,7 @@ fn a_frame_whose_position_was_not_written_is_replayed_without_harm() {
 /// Kills a run when it has written all of its next commit but the positions.
 fn kill_before_the_positions(world: &World, proxy: &Proxy, arguments: &[&str]) {
     world.source.wait_for_capture();
-    let acted = proxy.acted();
-    proxy.before("wakeline.tables+FORMAT", 0, || Then::Stall);
-    let running = world.start(arguments);
-    wait_until("the run stalls", || proxy.acted() > acted);
-    running.kill();
+    kill_before(world, proxy, "wakeline.tables+FORMAT", 0, arguments);
 }
 
 #[test]

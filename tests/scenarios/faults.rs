@@ -30,6 +30,15 @@ pub fn paused_sync(world: &World, proxy: &Proxy, request: &str) -> (Running, mps
     (running, resume)
 }
 
+/// Starts a command, and kills it before a request that has `text`, having let `skip` such requests by.
+pub fn kill_before(world: &World, proxy: &Proxy, text: &str, skip: usize, arguments: &[&str]) {
+    let acted = proxy.acted();
+    proxy.before(text, skip, || Then::Stall);
+    let running = world.start(arguments);
+    wait_until("the run stalls", || proxy.acted() > acted);
+    running.kill();
+}
+
 #[test]
 fn a_stream_that_breaks_or_stalls_is_read_again() {
     // With one connection, the other driver carries the rows.

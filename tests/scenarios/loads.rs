@@ -69,10 +69,7 @@ fn a_killed_load_resumes(kind: Kind) {
     let world = thousand_orders(kind);
     world.configure("[[table]]\nname = 'Orders'");
     let proxy = world.proxy_source();
-    proxy.before(COPY, 6, || Then::Stall);
-    let running = world.start(&["sync"]);
-    wait_until("the load stalls", || proxy.acted() == 1);
-    running.kill();
+    crate::faults::kill_before(&world, &proxy, COPY, 6, &["sync"]);
     // Kafka gets a load range by range, and shows it so.
     assert_eq!(world.warehouse.try_rows(ORDERS).is_ok(), kind == Kind::Kafka, "half a table is never shown");
 

@@ -1,8 +1,8 @@
 //! Polls that meet locks, broken connections, loads and a slow target.
 
-use support::{Kafka, Kind, Server, Then, World, numbers, wait_until};
+use support::{Kafka, Kind, Server, Then, World, numbers};
 
-use crate::loads::COPY;
+use crate::{faults::kill_before, loads::COPY};
 
 #[test]
 fn a_locked_table_is_held_and_the_others_are_polled() {
@@ -54,11 +54,8 @@ fn a_key_that_changes_its_spelling_during_a_load_holds_nothing() {
     world.set("range_rows = 10");
     world.configure("[[table]]\nname = 'T'\nvia = 'rowversion'");
     let proxy = world.proxy_source();
-    for (round, spelling) in [(1, "Key1"), (2, "KEY1")] {
-        proxy.before(COPY, 3, || Then::Stall);
-        let running = world.start(&["sync"]);
-        wait_until("the load stalls", || proxy.acted() == round);
-        running.kill();
+    for spelling in ["Key1", "KEY1"] {
+        kill_before(&world, &proxy, COPY, 3, &["sync"]);
         world.sql(&format!("UPDATE dbo.T SET k = '{spelling}' WHERE k = 'key1'"));
     }
     world.sync();

@@ -150,8 +150,7 @@ impl Pass<'_> {
             return Ok(true);
         }
         let (together, apart): (Vec<_>, Vec<_>) = due.into_iter().partition(|it| self.shares_the_snapshot(it));
-        for (due, in_snapshot) in [(together, true), (apart, false)] {
-            let mut due = due;
+        for (mut due, in_snapshot) in [(together, true), (apart, false)] {
             while !due.is_empty() {
                 let Some(behind) = self.poll_tables(due, in_snapshot).await? else { return Ok(false) };
                 due = behind;

@@ -52,15 +52,11 @@ pub struct Rows<'a> {
     pub storage: TableName,
 }
 
-/// The key's fields, in the source's order.
-fn key_places<'a>(layout: &'a Layout, fields: &'a [Field]) -> impl Iterator<Item = usize> + 'a {
-    layout.key.iter().flat_map(move |&column| (0..fields.len()).filter(move |&at| fields[at].column == column))
-}
-
 impl<'a> Rows<'a> {
     pub fn new(site: &'a Site, layout: &'a Layout) -> Self {
         let (target, fields) = (&layout.target, layout.fields());
-        let key = key_places(layout, &fields)
+        let key = layout
+            .key_places(&fields)
             .map(|at| format!("{} {}", quote(&fields[at].name), native::type_name(&fields[at].data_type)));
         let id = digest(&[&target.schema, &target.table, &list(key)]);
         let stem: String = target.table.chars().filter(char::is_ascii_alphanumeric).take(60).collect();
@@ -85,7 +81,7 @@ impl<'a> Rows<'a> {
 
     /// The key's fields, each as `name` gives it from its place.
     fn key_as(&self, name: impl Fn(usize) -> String) -> String {
-        if self.layout.key.is_empty() { ROW.into() } else { list(key_places(self.layout, &self.fields).map(name)) }
+        if self.layout.key.is_empty() { ROW.into() } else { list(self.layout.key_places(&self.fields).map(name)) }
     }
 
     fn key(&self) -> String {

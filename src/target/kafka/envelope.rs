@@ -60,11 +60,7 @@ impl Envelope {
     ) -> Self {
         let (topic, fields) = (topics::of_table(settings, &layout.target), layout.fields());
         let row: Vec<_> = values::shown(&fields).collect();
-        let key: Vec<_> = layout
-            .key
-            .iter()
-            .flat_map(|&column| row.iter().copied().filter(|&at| fields[at].column == column).collect::<Vec<_>>())
-            .collect();
+        let key: Vec<_> = layout.key_places(&fields).filter(|at| row.contains(at)).collect();
         let labelled = |places: &[usize]| {
             let label = |(count, &at): (usize, &usize)| {
                 (at, format!("{}{}:", if count == 0 { "" } else { "," }, json!(fields[at].name)).into_bytes())

@@ -100,7 +100,6 @@ impl Dialect for PgSql {
          WHERE t.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_|[A-Z]' AND t.relname !~ '[A-Z]';"
     }
 
-    /// A name with capitals comes in quotes, and a type with a loose collation names it, so that neither passes.
     /// The planner would scan a table that is nearly empty once for each new row, and those scans grow with it.
     fn around_growth(&self, table: &TableName) -> Option<[String; 2]> {
         let before = format!(
@@ -111,6 +110,7 @@ impl Dialect for PgSql {
         Some([before, "SET LOCAL enable_nestloop TO DEFAULT;".into()])
     }
 
+    /// A name with capitals comes in quotes, and a type with a loose collation names it, so that neither passes.
     fn describe(&self, table: &TableName) -> String {
         format!(
             "SELECT CASE WHEN attname ~ '[A-Z]' THEN quote_ident(attname) ELSE attname::text END AS name, \
