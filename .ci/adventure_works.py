@@ -1,6 +1,8 @@
 """Microsoft's AdventureWorks tables, half by first load and half by CDC, must arrive in each target as in the files.
 
-usage: adventure_works.py DATA_FOLDER BINARY_FOLDER
+Each binary that is named sets a new server up with `init`, syncs it twice and reconciles it.
+
+usage: adventure_works.py DATA_FOLDER STANDIN WAKELINE...
 """
 
 import json
@@ -62,13 +64,10 @@ def read_tables(folder: Path) -> list[Table]:
 
 
 def create(source: Any, table: Table) -> None:
-    schema, name = table.name.split(".")
+    schema = table.name.split(".")[0]
     columns = ", ".join(f"[{column}] {declared}" for column, declared in table.columns.items())
     source.execute(f"IF SCHEMA_ID('{schema}') IS NULL EXEC ('CREATE SCHEMA {schema}')")
     source.execute(f"CREATE TABLE {table.name} ({columns}, PRIMARY KEY ({', '.join(table.key)}))")
-    source.execute(
-        f"EXEC sys.sp_cdc_enable_table @source_schema = '{schema}', @source_name = '{name}', @role_name = NULL"
-    )
 
 
 def insert(source: Any, table: Table, lines: list[list[str]]) -> None:
@@ -105,39 +104,47 @@ def run(port: int, wakeline: Path, work: Path, tables: list[Table]) -> None:
         return pytds.connect("127.0.0.1", database, "sa", PASSWORD, port=port, autocommit=True).cursor()
 
     def connection(database: str) -> str:
-        settings = f"Server=127.0.0.1,{port};Database={database};User Id=sa;Password={PASSWORD}"
-        return f"connection = '{settings};TrustServerCertificate=True'\n"
+        return f"Server=127.0.0.1,{port};Database={database};User Id=sa;TrustServerCertificate=True"
+
+    def command(*arguments: str) -> Any:
+        environment = os.environ | {"WAKELINE_PASSWORD": PASSWORD}
+        return json.loads(subprocess.check_output([wakeline, *arguments, "--json"], cwd=work, env=environment))
 
     for database in ("AdventureWorks", "Warehouse"):
         connect("master").execute(f"CREATE DATABASE {database}")
     source = connect("AdventureWorks")
-    source.execute("EXEC sys.sp_cdc_enable_db")
     for table in tables:
         create(source, table)
-    targets = {"duckdb": "", "sqlserver": f"[target]\nkind = 'sqlserver'\n{connection('Warehouse')}"}
+    command("init", "--connection", connection("AdventureWorks"), "--apply", "--config", "duckdb.toml")
+    target = f"[target]\nkind = 'sqlserver'\nconnection = '{connection('Warehouse')};Password={PASSWORD}'\n"
+    (work / "sqlserver.toml").write_text((work / "duckdb.toml").read_text() + target)
+    configs = ("duckdb.toml", "sqlserver.toml")
     for half, way in enumerate(("loaded", "upserted")):
         for table in tables:
             insert(source, table, table.lines[half::2])
         wait_for_capture(source)
-        for name, section in targets.items():
-            config = work / f"{name}.toml"
-            config.write_text(f"[source]\n{connection('AdventureWorks')}{section}")
-            result = json.loads(subprocess.check_output([wakeline, "sync", "--json", "--config", config]))
+        for config in configs:
+            result = command("sync", "--config", config)
             assert sum(entry[way] for entry in result["tables"]) == sum(len(it.lines[half::2]) for it in tables)
+    for config in configs:
+        results = [entry["result"] for entry in command("reconcile", "--config", config)["tables"]]
+        assert results == ["equal"] * len(tables), results
     compare("duckdb", duckdb.connect(work / "warehouse.duckdb", read_only=True), tables)
     compare("sqlserver", connect("Warehouse"), tables)
 
 
 def main() -> None:
-    data, binaries = map(Path, sys.argv[1:])
-    command = [str(binaries / "standin"), "--port", "0", "--password", PASSWORD, "--exit-with-stdin"]
+    data, standin, *binaries = map(Path, sys.argv[1:])
+    command = [str(standin), "--port", "0", "--password", PASSWORD, "--exit-with-stdin"]
     if log := os.environ.get("WAKELINE_TEST_SQL_LOG"):
         command += ["--log-sql", log]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
-        assert server.stdout
-        port = int(server.stdout.readline().rsplit(":")[-1])
-        with tempfile.TemporaryDirectory() as work:
-            run(port, binaries / "wakeline", Path(work), read_tables(data))
+    for wakeline in binaries:
+        print(wakeline)
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+            assert server.stdout
+            port = int(server.stdout.readline().rsplit(":")[-1])
+            with tempfile.TemporaryDirectory() as work:
+                run(port, wakeline, Path(work), read_tables(data))
 
 
 if __name__ == "__main__":

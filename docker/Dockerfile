@@ -1,16 +1,16 @@
 # docker build -f docker/Dockerfile -t wakeline .
-# docker run --rm -v "$PWD:/data" -e WAKELINE_PASSWORD wakeline sync
-FROM rust:1-bookworm AS build
+# docker run --rm --user "$(id -u):$(id -g)" -v "$PWD:/data" -e WAKELINE_PASSWORD wakeline sync
+FROM rust:1.100-trixie AS build
 WORKDIR /src
 COPY . .
-RUN cargo install --locked --path . --features bundled --root /out
+RUN scripts/package /dist && mkdir /out && tar -xzf /dist/*.tar.gz -C /out --strip-components=1
 
-FROM debian:bookworm-slim
+FROM debian:trixie-slim
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates libssl3 \
+    && apt-get install -y --no-install-recommends ca-certificates libssl3t64 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 1000 --home-dir /data --create-home wakeline
-COPY --from=build /out/bin/wakeline /usr/local/bin/
+COPY --from=build /out /opt/wakeline
 USER wakeline
 WORKDIR /data
-ENTRYPOINT ["wakeline"]
+ENTRYPOINT ["/opt/wakeline/wakeline"]

@@ -3,41 +3,50 @@ on:
   push:
     tags: ["v*"]
 permissions:
-  contents: write
+  contents: read
+env:
+  RUSTUP_TOOLCHAIN: "1.100"
+  # Git's own Perl lacks modules that OpenSSL's build needs. Only Windows builds OpenSSL.
+  OPENSSL_SRC_PERL: C:/Strawberry/perl/bin/perl.exe
 
 jobs:
-  build:
+  package:
     strategy:
+      fail-fast: false
       matrix:
         include:
-          - { os: ubuntu-22.04, platform: linux-x86_64, binary: wakeline }
-          - { os: windows-latest, platform: windows-x86_64, binary: wakeline.exe }
+          # A binary runs only where the C library is as new as where it was built.
+          - { os: ubuntu-24.04, container: "rust:1.100-bookworm" }
+          - { os: ubuntu-24.04-arm, container: "rust:1.100-bookworm" }
+          - { os: macos-26 }
+          - { os: windows-2025 }
     runs-on: ${{ matrix.os }}
+    container: ${{ matrix.container }}
     defaults:
       run:
         shell: bash
     steps:
-      - uses: actions/checkout@v4
-      - run: cargo build --release --locked --features bundled --package wakeline
-      - name: Pack
-        run: |
-          mkdir -p pack/completions
-          cp -r "target/release/${{ matrix.binary }}" README.md LICENSE CHANGELOG.md docs jobs sql pack/
-          for shell in bash zsh fish powershell; do "pack/${{ matrix.binary }}" completions "$shell" > "pack/completions/$shell"; done
-          tar -czf "wakeline-$GITHUB_REF_NAME-${{ matrix.platform }}.tar.gz" -C pack .
-      - uses: actions/upload-artifact@v4
+      - uses: actions/checkout@v7
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update
+      - run: scripts/package
+      - uses: actions/upload-artifact@v7
         with:
-          name: ${{ matrix.platform }}
-          path: wakeline-*.tar.gz
+          name: ${{ matrix.os }}
+          path: dist/*
+          if-no-files-found: error
 
+  # A draft of whatever was built, so that one platform's failure does not cost the others their release.
   publish:
-    needs: build
-    runs-on: ubuntu-latest
+    needs: package
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           merge-multiple: true
-      - run: sha256sum wakeline-*.tar.gz > SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft wakeline-*.tar.gz SHA256SUMS
+      - run: sha256sum wakeline-* > SHA256SUMS
+      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft wakeline-* SHA256SUMS
         env:
           GH_TOKEN: ${{ github.token }}

@@ -95,8 +95,9 @@ class Handler(BaseHTTPRequestHandler):
 
 class Server(ThreadingHTTPServer):
     def handle_error(self, *_: object) -> None:
-        if not isinstance(sys.exception(), OSError):
-            print(sys.exception(), file=sys.stderr)
+        error = sys.exc_info()[1]
+        if not isinstance(error, OSError):
+            print(error, file=sys.stderr)
 
 
 def main() -> None:

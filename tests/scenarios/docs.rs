@@ -60,7 +60,7 @@ fn every_command_line_is_understood() {
             script if script.contains('/') => {
                 assert!(Path::new(env!("CARGO_MANIFEST_DIR")).join(script).exists(), "{line}")
             }
-            other => assert!(["cargo", "sqlcmd", "export"].contains(&other), "{line}"),
+            other => assert!(["cargo", "sqlcmd", "export", "pipx", "tar"].contains(&other), "{line}"),
         }
     }
 }
@@ -77,7 +77,7 @@ fn every_query_runs() {
 
 #[test]
 fn the_transcript_is_the_demos() {
-    let demo = std::process::Command::new(support::binary("examples/demo")).output().unwrap();
+    let demo = std::process::Command::new(support::binary("demo")).output().unwrap();
     let without_lsn = |line: &str| line.split("  0x").next().unwrap().trim_end().to_owned();
     let shown = Vec::from_iter(String::from_utf8(demo.stdout).unwrap().lines().map(without_lsn));
     for line in examples("console").concat().lines().filter(|line| !line.starts_with('$')) {

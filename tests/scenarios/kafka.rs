@@ -239,7 +239,7 @@ fn a_reload_gets_its_turn_under_follow() {
 fn the_example_consumer_takes_any_text_and_goes_on_without_a_table_that_has_left() {
     let (world, postgres) = (World::with_two_tables(Kind::Kafka), Postgres::create());
     world.sync();
-    let mut command = Command::new(support::binary("examples/apply_frames"));
+    let mut command = Command::new(support::binary("apply_frames"));
     command.args([&world.kafka().brokers, &postgres.plain_url()]);
     command.args(["Orders", "Other"].map(|table| format!("{}.dbo.{table}", world.kafka().name)));
     world.configure("[[table]]\nname = 'Orders'");

@@ -1,7 +1,7 @@
 //! Topics that are deleted, made by others, or refuse what is sent.
 
 use rdkafka::{
-    admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
+    admin::{AdminClient, AdminOptions},
     producer::{BaseProducer, BaseRecord, Producer},
 };
 use support::{Kafka, Kind, Then, World, numbers, wait_until};
@@ -54,7 +54,7 @@ fn a_topic_that_is_made_again_or_keyed_otherwise_is_loaded_anew() {
     reloads();
     assert_eq!(world.rows(ORDERS), crate::FIRST_ROWS);
     delete_topic(world.kafka(), "dbo.Orders");
-    create_topic(world.kafka(), &format!("{name}.dbo.Orders"), ("cleanup.policy", "compact"));
+    world.kafka().create_topic(&format!("{name}.dbo.Orders"), ("cleanup.policy", "compact"));
     reloads();
     let prefixes = [format!("prefix = '{name}'"), "prefix = 'elsewhere'".into()];
     for [old, new] in [[&*prefixes[0], &prefixes[1]], [&prefixes[1], &prefixes[0]], ["= false", "= true"]] {
@@ -72,7 +72,7 @@ fn a_topic_is_never_taken_over_or_resumed_with_rows_missing() {
     world.configure("[[table]]\nname = 'Other'\n[[table]]\nname = 'Orders'\nexclude = ['nothing']");
     world.sync_exits(3);
     delete_topic(world.kafka(), "dbo.Orders");
-    create_topic(world.kafka(), &format!("{}.dbo.Orders", world.kafka().name), ("cleanup.policy", "compact"));
+    world.kafka().create_topic(&format!("{}.dbo.Orders", world.kafka().name), ("cleanup.policy", "compact"));
     world.sql("DELETE dbo.Other WHERE id = 1");
     world.sync_exits(3);
     world.edit("exclude = ['nothing']", "");
@@ -93,7 +93,7 @@ fn a_topic_that_refuses_even_markers_stops_no_other() {
     // It has a message, and so passes for the old one.
     let (topic, producer): (_, BaseProducer) =
         (format!("{}.dbo.Other", world.kafka().name), world.kafka().client().create().unwrap());
-    create_topic(world.kafka(), &topic, ("max.message.bytes", "100"));
+    world.kafka().create_topic(&topic, ("max.message.bytes", "100"));
     producer.send(BaseRecord::<(), _>::to(&topic).payload("0")).unwrap();
     producer.flush(std::time::Duration::from_secs(60)).unwrap();
     world.sql("DELETE dbo.Orders WHERE id = 1");
@@ -104,20 +104,13 @@ fn a_topic_that_refuses_even_markers_stops_no_other() {
     assert_eq!(world.rows(ORDERS), ["3|c"]);
 }
 
-fn create_topic(kafka: &Kafka, name: &str, config: (&str, &str)) {
-    let admin: AdminClient<_> = kafka.client().create().unwrap();
-    let topic = NewTopic::new(name, 1, TopicReplication::Fixed(1)).set(config.0, config.1);
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    runtime.block_on(admin.create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
-}
-
 #[test]
 fn a_message_that_is_too_large_holds_its_table() {
     for is_the_brokers_limit in [false, true] {
         let world = World::with_two_tables(Kind::Kafka);
         world.table("dbo.T", "id int PRIMARY KEY, v varchar(8000)");
         let topics_limit = if is_the_brokers_limit { "1000" } else { "100000" };
-        create_topic(world.kafka(), &format!("{}.dbo.T", world.kafka().name), ("max.message.bytes", topics_limit));
+        world.kafka().create_topic(&format!("{}.dbo.T", world.kafka().name), ("max.message.bytes", topics_limit));
         if !is_the_brokers_limit {
             world.configure("max_message_bytes = 3000");
         }
@@ -142,7 +135,7 @@ fn a_message_that_is_too_large_holds_its_table() {
 #[test]
 fn the_topic_of_the_positions_must_be_compacted() {
     let world = World::with_two_tables(Kind::Kafka);
-    create_topic(world.kafka(), &format!("wakeline.{}.state", world.kafka().name), ("cleanup.policy", "delete"));
+    world.kafka().create_topic(&format!("wakeline.{}.state", world.kafka().name), ("cleanup.policy", "delete"));
     world.sync_exits(1).says("set cleanup.policy=compact");
     world.run(&["check"]).exits(1).says("set cleanup.policy=compact");
 }

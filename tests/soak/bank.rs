@@ -83,7 +83,7 @@ fn nor_does_it_behind_a_kafka_consumer_that_waits_for_the_markers() {
     let (world, postgres) = (World::new(Kind::Kafka), Postgres::create());
     open_accounts(&world);
     let topics = TABLES.map(|table| format!("{}.{table}", world.kafka().name));
-    let mut command = Command::new(support::binary("examples/apply_frames"));
+    let mut command = Command::new(support::binary("apply_frames"));
     command.args([&world.kafka().brokers, &postgres.plain_url()]).args(&topics);
     let of = |topic: &str| format!("FROM mirror WHERE topic = '{topic}'");
     let mirrors = topics

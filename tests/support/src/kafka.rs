@@ -4,16 +4,17 @@ use std::{collections::BTreeMap, env, time::Duration};
 
 use rdkafka::{
     ClientConfig, Message as _, Offset, TopicPartitionList,
+    admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
     consumer::{BaseConsumer, Consumer},
     error::KafkaError,
-    message::Headers,
+    message::{BorrowedMessage, Headers},
 };
 use serde_json::{Map, Value};
 use tempfile::TempDir;
 
 use crate::{clickhouse::shown, helper::Helper};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Kafka {
     pub brokers: String,
@@ -59,46 +60,58 @@ impl Kafka {
         config
     }
 
-    /// Hands over all messages of the tables' topics, each partition's in order.
-    pub fn read(&self, isolation: &str, mut take: impl FnMut(Message)) {
+    /// Hands over all messages of the topics that are `wanted`, each partition's in order.
+    pub(crate) fn read_raw(
+        &self,
+        isolation: &str,
+        wanted: impl Fn(&str) -> bool,
+        mut take: impl FnMut(&BorrowedMessage),
+    ) {
         let mut config = self.client();
         config.set("group.id", "tests").set("enable.auto.commit", "false").set("enable.partition.eof", "true");
         config.set("isolation.level", isolation).set("fetch.wait.max.ms", "10").set("fetch.queue.backoff.ms", "10");
         let (consumer, mut all): (BaseConsumer, _) =
             (config.set("check.crcs", "true").create().unwrap(), TopicPartitionList::new());
-        for topic in consumer
-            .fetch_metadata(None, PATIENCE)
-            .unwrap()
-            .topics()
-            .iter()
-            .filter(|it| it.name().starts_with(&self.name))
-        {
-            topic
-                .partitions()
-                .iter()
-                .for_each(|it| all.add_partition_offset(topic.name(), it.id(), Offset::Beginning).unwrap());
+        for topic in consumer.fetch_metadata(None, PATIENCE).unwrap().topics().iter().filter(|it| wanted(it.name())) {
+            for partition in topic.partitions() {
+                all.add_partition_offset(topic.name(), partition.id(), Offset::Beginning).unwrap();
+            }
         }
         consumer.assign(&all).unwrap();
-        let json = |bytes: Option<&[u8]>| bytes.map_or(Value::Null, |bytes| serde_json::from_slice(bytes).unwrap());
         let mut left = all.count();
         while left > 0 {
             match consumer.poll(PATIENCE).expect("a message, or the end of a partition") {
                 Err(KafkaError::PartitionEOF(_)) => left -= 1,
-                message => {
-                    let message = message.unwrap();
-                    take(Message {
-                        topic: message.topic()[self.name.len() + 1..].into(),
-                        partition: message.partition(),
-                        key: json(message.key()),
-                        value: json(message.payload()),
-                        frame: message
-                            .headers()
-                            .and_then(|all| all.iter().find(|it| it.key == "wakeline.frame"))
-                            .map(|it| json(it.value)),
-                    });
-                }
+                message => take(&message.unwrap()),
             }
         }
+    }
+
+    /// Hands over all messages of the tables' topics, each partition's in order.
+    pub fn read(&self, isolation: &str, mut take: impl FnMut(Message)) {
+        let json = |bytes: Option<&[u8]>| bytes.map_or(Value::Null, |bytes| serde_json::from_slice(bytes).unwrap());
+        self.read_raw(
+            isolation,
+            |topic| topic.starts_with(&self.name),
+            |message| {
+                take(Message {
+                    topic: message.topic()[self.name.len() + 1..].into(),
+                    partition: message.partition(),
+                    key: json(message.key()),
+                    value: json(message.payload()),
+                    frame: (message.headers().and_then(|all| all.iter().find(|it| it.key == "wakeline.frame")))
+                        .map(|header| json(header.value)),
+                });
+            },
+        );
+    }
+
+    /// Of one partition.
+    pub fn create_topic(&self, name: &str, config: (&str, &str)) {
+        let admin: AdminClient<_> = self.client().create().unwrap();
+        let topic = NewTopic::new(name, 1, TopicReplication::Fixed(1)).set(config.0, config.1);
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        runtime.block_on(admin.create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
     }
 
     /// The committed ones of a table like `dbo.Orders`.

@@ -3,10 +3,12 @@
 
 mod clickhouse;
 mod client;
+mod dump;
 mod helper;
 mod kafka;
 pub mod polled;
 mod postgres;
+mod programs;
 mod proxy;
 mod run;
 mod server;
@@ -15,7 +17,6 @@ pub mod workload;
 mod world;
 
 use std::{
-    path::PathBuf,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -24,6 +25,7 @@ pub use clickhouse::ClickHouse;
 pub use client::Client;
 pub use kafka::Kafka;
 pub use postgres::Postgres;
+pub use programs::binary;
 pub use proxy::{Proxy, Then};
 pub use run::{Run, Running};
 pub use server::Server;
@@ -32,14 +34,6 @@ pub use world::World;
 
 /// The arguments of `openssl` that make a key and a certificate for localhost.
 pub const SELF_SIGNED: &str = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost -keyout key.pem -out certificate.pem";
-
-/// A binary of this workspace, built with the same profile as the caller.
-pub fn binary(name: &str) -> PathBuf {
-    let caller = std::env::current_exe().unwrap();
-    let path = caller.ancestors().nth(2).unwrap().join(name).with_extension(std::env::consts::EXE_EXTENSION);
-    assert!(path.exists(), "{} is missing: run `cargo build --workspace` first", path.display());
-    path
-}
 
 #[track_caller]
 pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {

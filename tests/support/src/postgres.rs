@@ -162,9 +162,16 @@ impl Postgres {
 
     /// psql, logged in to this database.
     pub fn psql(&self) -> Command {
-        let mut command = Command::new("psql");
-        command.args(["-X", "-q", "-v", "ON_ERROR_STOP=1", "-h", &self.host, "-p", &self.port.to_string()]);
-        command.args(["-U", self.server.get_user().unwrap_or("postgres"), &self.database]).env("PGSSLMODE", "disable");
+        let mut command = self.client_program("psql");
+        command.args(["-X", "-q", "-v", "ON_ERROR_STOP=1"]);
+        command
+    }
+
+    /// One of PostgreSQL's own clients, logged in to this database.
+    pub fn client_program(&self, name: &str) -> Command {
+        let mut command = Command::new(name);
+        command.env("PGHOST", &self.host).env("PGPORT", self.port.to_string()).env("PGDATABASE", &self.database);
+        command.env("PGUSER", self.server.get_user().unwrap_or("postgres")).env("PGSSLMODE", "disable");
         command.env("PGPASSWORD", &*String::from_utf8_lossy(self.server.get_password().unwrap_or_default()));
         command
     }

@@ -235,8 +235,7 @@ impl World {
         if fs::read_to_string(&path).ok().as_ref() != Some(&config) {
             fs::write(path, config).unwrap();
         }
-        let mut command =
-            Command::new(std::env::var_os("WAKELINE_TEST_BINARY").map_or_else(|| binary("wakeline"), Into::into));
+        let mut command = Command::new(binary("wakeline"));
         command.args(arguments).current_dir(self.folder.path()).env("TEST_PASSWORD", &self.server.password);
         command
     }

@@ -70,7 +70,7 @@ impl Env {
 }
 
 /// The rows of some slots, set aside to be sorted or grouped.
-type Saved = smallvec::SmallVec<[Row; 1]>;
+type Saved = smallvec::SmallVec<Row, 1>;
 
 /// A column of a result or of something in a FROM clause.
 #[derive(Clone)]

@@ -65,7 +65,7 @@ pub fn send(stream: &mut dyn Stream, kind: u8, body: &[u8], packet_size: usize, 
 /// An acceptor, and its certificate as PEM.
 pub fn self_signed() -> std::result::Result<(TlsAcceptor, String), Box<dyn std::error::Error>> {
     let made = rcgen::generate_simple_self_signed(["localhost", "127.0.0.1"].map(String::from))?;
-    let identity = Identity::from_pkcs8(made.cert.pem().as_bytes(), made.key_pair.serialize_pem().as_bytes())?;
+    let identity = Identity::from_pkcs8(made.cert.pem().as_bytes(), made.signing_key.serialize_pem().as_bytes())?;
     // Before TDS 8, a handshake inside prelogin packets cannot be TLS 1.3.
     Ok((TlsAcceptor::builder(identity).max_protocol_version(Some(Protocol::Tlsv12)).build()?, made.cert.pem()))
 }

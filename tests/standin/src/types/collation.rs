@@ -226,7 +226,7 @@ impl Collation {
             let mut push = |part: char| {
                 if !part.is_ascii() && is_combining_mark(part) {
                     accents.push(1);
-                    accents.extend_from_slice(&(!(position as u16)).to_be_bytes());
+                    accents.extend((!(position as u16)).to_be_bytes());
                     return push_weight(part.into(), &mut accents);
                 }
                 push_weight(letter_weight(lower(part)), key);
@@ -242,10 +242,10 @@ impl Collation {
         }
         key.push(0);
         if !self.ignores_accents {
-            key.extend_from_slice(&accents);
+            key.extend(&accents);
             key.push(0);
         }
-        key.extend_from_slice(&cases);
+        key.extend(&cases);
     }
 }
 
@@ -279,6 +279,6 @@ fn push_weight(weight: u32, key: &mut Key) {
     if weight < 0xF0 {
         key.push(weight as u8 + 1);
     } else {
-        key.extend_from_slice(&[0xF1 + (weight >> 16) as u8, (weight >> 8) as u8, weight as u8]);
+        key.extend([0xF1 + (weight >> 16) as u8, (weight >> 8) as u8, weight as u8]);
     }
 }

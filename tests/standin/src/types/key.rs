@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::{Family, Kind, Type, Value};
 
-pub type Key = smallvec::SmallVec<[u8; 24]>;
+pub type Key = smallvec::SmallVec<u8, 24>;
 
 /// Sorts after every key that continues the bytes before it.
 pub const AFTER_ALL: u8 = 0xFF;
@@ -17,17 +17,17 @@ pub fn push(value: &Value, ty: &Type, key: &mut Key) {
     key.push(if value.is_null() { 0 } else { NOT_NULL });
     match value {
         Value::Null => {}
-        Value::Int(number) | Value::Moment(number, _) => key.extend_from_slice(&(number ^ i64::MIN).to_be_bytes()),
-        Value::Exact(digits) => key.extend_from_slice(&(digits.0 ^ i128::MIN).to_be_bytes()),
+        Value::Int(number) | Value::Moment(number, _) => key.extend((number ^ i64::MIN).to_be_bytes()),
+        Value::Exact(digits) => key.extend((digits.0 ^ i128::MIN).to_be_bytes()),
         Value::Float(number) => {
             let bits = (number + 0.0).to_bits();
-            key.extend_from_slice(&(if *number < 0.0 { !bits } else { bits | 1 << 63 }).to_be_bytes());
+            key.extend((if *number < 0.0 { !bits } else { bits | 1 << 63 }).to_be_bytes());
         }
         Value::Text(units) => ty.collation.sort_key(units, ty.kind.is_narrow(), key),
         Value::Bytes(bytes) if ty.kind == Kind::Guid => key.extend(GUID_ORDER.map(|position| bytes[position])),
         Value::Bytes(bytes) => {
             for &byte in without_padding(bytes) {
-                if byte >= 0xFE { key.extend_from_slice(&[0xFF, byte]) } else { key.push(byte + 1) }
+                if byte >= 0xFE { key.extend([0xFF, byte]) } else { key.push(byte + 1) }
             }
             key.push(0);
         }

@@ -198,11 +198,11 @@ pub fn format(value: &Value, ty: &Type, style: Option<i64>) -> Result<String> {
 }
 
 /// The little-endian form that the wire uses.
-pub fn to_bytes(value: &Value, ty: &Type) -> smallvec::SmallVec<[u8; 10]> {
+pub fn to_bytes(value: &Value, ty: &Type) -> smallvec::SmallVec<u8, 10> {
     let (ticks, offset) = value.moment();
     let (days, time) = (ticks / DAY, ticks % DAY);
     let mut bytes = smallvec::SmallVec::new();
-    let mut put = |number: i64, size: i32| bytes.extend_from_slice(&number.to_le_bytes()[..size as usize]);
+    let mut put = |number: i64, size: i32| bytes.extend(&number.to_le_bytes()[..size as usize]);
     match ty.kind {
         Kind::Date => put(days, 3),
         Kind::DateTime => {
