@@ -1,6 +1,6 @@
 -- What tells of trouble with capture. Whatever the login may not see, or this version lacks, stays NULL.
 DECLARE @agent_running bit, @last_scan datetime, @scan_is_empty bit, @scan_errors int, @latency int,
-        @error nvarchar(1024), @head binary(10), @head_time datetime, @cdc_enabled bit, @log_wait nvarchar(60),
+        @error nvarchar(1024), @error_number int, @head binary(10), @head_time datetime, @cdc_enabled bit, @log_wait nvarchar(60),
         @text_limit bigint;
 SELECT @cdc_enabled = is_cdc_enabled, @log_wait = log_reuse_wait_desc FROM sys.databases WHERE name = DB_NAME();
 
@@ -35,9 +35,11 @@ BEGIN
                      @empty = CASE WHEN tran_count = 0 AND scan_phase = N''Done'' THEN 1 ELSE 0 END,
                      @errors = error_count, @latency = latency
               FROM sys.dm_cdc_log_scan_sessions WHERE session_id > 0 ORDER BY session_id DESC;
-              IF @errors > 0 SELECT TOP (1) @error = error_message FROM sys.dm_cdc_errors ORDER BY entry_time DESC;',
-            N'@at datetime OUTPUT, @empty bit OUTPUT, @errors int OUTPUT, @latency int OUTPUT, @error nvarchar(1024) OUTPUT',
-            @last_scan OUTPUT, @scan_is_empty OUTPUT, @scan_errors OUTPUT, @latency OUTPUT, @error OUTPUT;
+              IF @errors > 0 SELECT TOP (1) @error = error_message, @number = error_number
+              FROM sys.dm_cdc_errors ORDER BY entry_time DESC;',
+            N'@at datetime OUTPUT, @empty bit OUTPUT, @errors int OUTPUT, @latency int OUTPUT, @error nvarchar(1024) OUTPUT,
+              @number int OUTPUT',
+            @last_scan OUTPUT, @scan_is_empty OUTPUT, @scan_errors OUTPUT, @latency OUTPUT, @error OUTPUT, @error_number OUTPUT;
         SET @scan_errors = ISNULL(@scan_errors, 0);
     END TRY
     BEGIN CATCH
@@ -52,7 +54,8 @@ SELECT GETDATE() AS now, CONVERT(nvarchar(128), SERVERPROPERTY('ProductVersion')
        USER_NAME() AS [user], @cdc_enabled AS cdc_enabled, @agent_running AS agent_running,
        (SELECT MAX(modify_date) FROM sys.tables WITH (NOLOCK) WHERE is_tracked_by_cdc = 1) AS last_table_change,
        @head AS head, @head_time AS head_time, @last_scan AS last_scan, @scan_is_empty AS scan_is_empty,
-       @scan_errors AS scan_errors, @error AS capture_error, @latency AS latency_seconds, @text_limit AS text_limit,
+       @scan_errors AS scan_errors, @error AS capture_error, @error_number AS capture_error_number,
+       @latency AS latency_seconds, @text_limit AS text_limit,
        (SELECT SUM(CONVERT(bigint, size)) * 8192 FROM sys.database_files WHERE type = 1) AS log_bytes,
        CONVERT(bit, CASE WHEN @log_wait = N'REPLICATION' THEN 1 ELSE 0 END) AS log_pinned;
 

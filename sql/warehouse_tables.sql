@@ -1,7 +1,8 @@
 -- Every table and view in the warehouse, once for each table that it has a foreign key to. Without locks, since
 -- anyone's open CREATE TABLE would block it.
 SELECT s.name AS table_schema, o.name AS table_name, ps.name AS parent_schema, p.name AS parent_name,
-       CONVERT(bit, CASE WHEN e.name IS NULL THEN 0 ELSE 1 END) AS is_marked
+       CONVERT(bit, CASE WHEN e.name IS NULL THEN 0 ELSE 1 END) AS is_marked,
+       CONVERT(nvarchar(12), o.object_id) + N' ' + CONVERT(nvarchar(30), o.create_date, 126) AS id
 FROM sys.objects AS o WITH (NOLOCK)
 JOIN sys.schemas AS s WITH (NOLOCK) ON s.schema_id = o.schema_id
 LEFT JOIN sys.extended_properties AS e WITH (NOLOCK)

@@ -6,6 +6,7 @@
 pub mod cli;
 pub mod config;
 pub mod engine;
+mod files;
 pub mod model;
 mod monitor;
 pub mod reconcile;
@@ -15,5 +16,6 @@ pub mod source;
 pub mod spool;
 pub mod target;
 mod tds;
+mod wait;
 
 pub use model::error;

@@ -19,7 +19,7 @@ pub struct Cost {
 
 pub fn measure(mut command: Command) -> Cost {
     let started = Instant::now();
-    let mut child = command.stdout(Stdio::null()).spawn().unwrap();
+    let child = command.stdout(Stdio::null()).spawn().unwrap();
     // On Linux a child's reported peak starts at its parent's, so its own is watched instead.
     let (status, (stop, stopped)) = (format!("/proc/{}/status", child.id()), mpsc::channel::<()>());
     let watcher = thread::spawn(move || {

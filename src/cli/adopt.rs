@@ -21,17 +21,17 @@ pub struct AdoptArguments {
     /// Trust that the tables have every change up to this LSN, in place of comparing and mending them
     #[arg(long)]
     lsn: Option<Lsn>,
-    /// Say whether the tables can be adopted, and change nothing
+    /// Say whether the tables can be adopted, count the rows that would be mended, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
 
 /// That an adopted table needed mending is no news.
-struct Expecting<'a>(&'a Console);
+struct Expecting<'a>(&'a Console, AlertKind);
 
 impl Observer for Expecting<'_> {
     fn alert(&self, alert: &Alert) {
-        if alert.kind != AlertKind::Repaired {
+        if alert.kind != self.1 {
             self.0.alert(alert);
         }
     }
@@ -52,14 +52,17 @@ pub async fn adopt(config: &Config, arguments: AdoptArguments, console: &Console
     let mut alerts: Vec<_> = adoptions.iter().filter_map(|adoption| adoption.refusal.clone()).collect();
     alerts.iter().for_each(|alert| console.alert(alert));
 
-    let unproven = adoptions.iter().filter(|it| it.needs_repair && it.refusal.is_none() && !dry_run);
+    let unproven = adoptions.iter().filter(|it| it.needs_repair && it.refusal.is_none());
     let tables: Vec<_> = unproven.map(|adoption| NamePattern::from(&adoption.name)).collect();
     let mut checks = Vec::new();
     if !tables.is_empty() {
         let sampling = Sampling { keys: 0, values: false };
-        let options = Options { tables, repair: true, sampling, max_duration: None, capture_wait: None };
-        checks = reconcile::reconcile(source, &mut *target, policy, &options, &Expecting(console)).await?;
-        alerts.extend(checks.iter().filter_map(|report| report.check.alert()));
+        let options = Options { tables, repair: !dry_run, sampling, max_duration: None, capture_wait: None };
+        let expected = if dry_run { AlertKind::Drift } else { AlertKind::Repaired };
+        let supposed = Vec::from_iter(adoptions.iter().filter_map(|adoption| adoption.state.clone()));
+        checks = reconcile::supposing(&supposed, source, &mut *target, policy, &options, &Expecting(console, expected))
+            .await?;
+        alerts.extend(checks.iter().flat_map(|report| report.alerts()).filter(|alert| alert.kind != expected));
     }
     let result = serde_json::json!({ "tables": adoptions, "checks": checks });
     console.result(&result, || report::reconcile::adoptions(&adoptions, &checks, dry_run));

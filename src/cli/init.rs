@@ -142,6 +142,7 @@ pub async fn init(path: &Path, mut arguments: InitArguments, console: &Console) 
         &Wishes { database: &server.database, retention: arguments.retention, login, user },
     );
     let (setup_path, undo_path) = (path.with_extension("setup.sql"), path.with_extension("undo.sql"));
+    script::FILE.require_at(&undo_path)?;
     write_script(&setup_path, &scripts.setup)?;
     // What an earlier set-up did still has to be undone, after this one.
     let earlier = fs::read_to_string(&undo_path).unwrap_or_default();
@@ -229,7 +230,7 @@ fn rules(arguments: &InitArguments) -> impl Iterator<Item = TableRule> {
 /// Without the mark, sqlcmd and Management Studio read a file in the machine's code page.
 fn write_script(path: &Path, text: &str) -> Result<()> {
     let text = text.trim_start_matches('\u{feff}');
-    write(path, &if text.is_ascii() { text.to_owned() } else { format!("\u{feff}{text}") })
+    script::FILE.write(path, &if text.is_ascii() { text.to_owned() } else { format!("\u{feff}{text}") })
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {

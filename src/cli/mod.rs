@@ -9,7 +9,11 @@ mod signals;
 mod status;
 mod sync;
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::Arc,
+};
 
 use chrono::{DateTime, Utc};
 use clap::{CommandFactory, Parser, Subcommand};
@@ -17,6 +21,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::{
     config::Config,
     error::{Error, Kind, Result},
+    files::{self, FileKind},
     model::{Alert, Storage},
     monitor::Run,
     report::{Console, LogFormat},
@@ -81,6 +86,7 @@ impl Ending {
 }
 
 pub fn main() -> ExitCode {
+    files::keep_private();
     let arguments = Arguments::parse();
     let console = Console::start(arguments.json, arguments.verbose, arguments.log);
     // Being stopped is how `--follow` is meant to end.
@@ -105,15 +111,27 @@ fn exit_code(result: Result<Ending, &Error>) -> u8 {
 
 fn finished_run(command: &str, started: DateTime<Utc>, rows: u64, result: Result<Ending, &Error>) -> Run {
     let (seconds, error) = ((Utc::now() - started).as_seconds_f64(), result.err().map(Error::to_string));
-    Run { command: command.into(), started, seconds, exit_code: exit_code(result), rows, error }
+    Run {
+        command: command.into(),
+        started,
+        seconds,
+        exit_code: exit_code(result),
+        rows,
+        error,
+        failure: result.err().cloned(),
+    }
 }
 
 async fn run(arguments: Arguments, console: &Console) -> Result<Ending> {
-    let config = || Config::load(&arguments.config)?.with_secrets();
+    let load = |shard| {
+        let config = Config::load(&arguments.config)?.for_shard(shard);
+        config.alerting.status_file_kind.require_at(&config.alerting.status_file).map(|()| config)
+    };
+    let config = || load(None)?.with_secrets();
     match arguments.command {
         Command::Init(init) => init::init(&arguments.config, init, console).await,
         Command::Check => check::check(&config()?, console).await,
-        Command::Status(status) => status::status(&Config::load(&arguments.config)?, status, console).await,
+        Command::Status(status) => status::status(&load(None)?, status, console).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "wakeline", &mut script);
@@ -121,8 +139,8 @@ async fn run(arguments: Arguments, console: &Console) -> Result<Ending> {
             console.result(&script, || script.to_string());
             Ok(Ending::Done)
         }
-        Command::Sync(sync) => sync::sync(&Config::load(&arguments.config)?.for_shard(sync.shard), sync, console).await,
-        Command::Reconcile(arguments) => reconcile::reconcile(&with_tables(config()?)?, arguments, console).await,
+        Command::Sync(sync) => sync::sync(&load(sync.shard)?, sync, console).await,
+        Command::Reconcile(arguments) => reconcile::reconcile(&with_tables(load(None)?)?, arguments, console).await,
         Command::Adopt(arguments) => adopt::adopt(&with_tables(config()?)?, arguments, console).await,
         Command::Reload(arguments) => sync::reload(&config()?, arguments, console).await,
     }
@@ -131,6 +149,14 @@ async fn run(arguments: Arguments, console: &Console) -> Result<Ending> {
 /// Refuses early, before any producer is started that would fence a running sync.
 fn with_tables(config: Config) -> Result<Config> {
     if config.policy.storage == Storage::Events { Err(target::has_no_tables()) } else { Ok(config) }
+}
+
+fn require_writable(config: &Config, option: &str, path: &Path, kind: FileKind) -> Result<()> {
+    config.require_unused(option, path)?;
+    if files::is_same(path, &config.alerting.status_file) {
+        return Err(Error::usage(format!("{option} names the status file")).remedy("name a file of its own"));
+    }
+    kind.require_at(path)
 }
 
 fn open_source(config: &Config) -> Arc<SqlServerSource> {

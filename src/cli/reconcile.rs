@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct ReconcileArguments {
-    /// Mend the rows that differ
+    /// Mend the rows that differ, having saved them in a table
     #[arg(long)]
     repair: bool,
     /// Only this table or pattern; can be repeated
@@ -44,14 +44,20 @@ pub async fn reconcile(config: &Config, arguments: ReconcileArguments, console: 
     let sampling = Sampling { keys: sample.unwrap_or(if console.wants_json() { 1000 } else { 20 }), values };
     let options = Options { tables, repair, sampling, max_duration, capture_wait };
     let (monitor, started, mut target) = (Monitor::new(config, console), Utc::now(), target::open(config));
-    let result = monitor
-        .during(reconcile::reconcile(open_source(config), &mut *target, &config.policy, &options, &monitor))
-        .await;
-    if result.as_ref().is_err_and(|error| error.kind == Kind::Usage) {
+    let result = match &config.missing_secret {
+        Some(error) => Err(error.clone()),
+        None => {
+            monitor
+                .during(reconcile::reconcile(open_source(config), &mut *target, &config.policy, &options, &monitor))
+                .await
+        }
+    };
+    // A slip on the command line is no news to whoever gets the alerts.
+    if config.missing_secret.is_none() && result.as_ref().is_err_and(|error| error.kind == Kind::Usage) {
         return result.map(|_| Ending::Done);
     }
     let checks: Vec<_> = result.iter().flatten().map(|report| &report.check).collect();
-    let alerts: Vec<_> = checks.iter().filter_map(|check| check.alert()).collect();
+    let alerts: Vec<_> = result.iter().flatten().flat_map(|report| report.alerts()).collect();
     let (rows, ending) = (checks.iter().map(|check| check.rows).sum(), Ending::after(&alerts));
     monitor
         .conclude_reconcile(finished_run("reconcile", started, rows, result.as_ref().map(|_| ending)), &checks)

@@ -2,14 +2,12 @@
 
 use std::{sync::Arc, thread};
 
-use chrono::Utc;
 use tiny_http::{Header, Response, Server};
 
 use crate::{
     config::Config,
     error::{Error, Result},
-    model::AlertKind,
-    monitor::{Journal, Status},
+    monitor::{Board, Status},
     report,
 };
 
@@ -19,7 +17,7 @@ pub struct Endpoint(Arc<Server>);
 
 impl Endpoint {
     /// Serves from a thread of its own, so that it answers during the longest pass.
-    pub fn start(listen: Option<&str>, config: &Config) -> Result<Option<Self>> {
+    pub fn start(listen: Option<&str>, config: &Config, board: Board) -> Result<Option<Self>> {
         let address = match listen {
             Some("off") => return Ok(None),
             Some(port) if port.parse::<u16>().is_ok() => format!("127.0.0.1:{port}"),
@@ -40,7 +38,7 @@ impl Endpoint {
         let (requests, config) = (server.clone(), config.clone());
         thread::spawn(move || {
             for request in requests.incoming_requests() {
-                let (code, text) = answer(request.url().split('?').next().unwrap_or(""), &config);
+                let (code, text) = answer(request.url().split('?').next().unwrap_or(""), &board.status(&config));
                 let plain = Header::from_bytes("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
                     .expect("a valid header");
                 // A client that has gone away is its own affair.
@@ -57,26 +55,11 @@ impl Drop for Endpoint {
     }
 }
 
-fn answer(path: &str, config: &Config) -> (u16, String) {
-    let status = || Status::of(&Journal::read(&config.alerting.status_file), config, Utc::now());
+fn answer(path: &str, status: &Status) -> (u16, String) {
     match path {
-        "/metrics" => (200, report::metrics::text(&status())),
-        "/health" => {
-            // Lag is judged afresh, so that a pass that hangs shows.
-            let status = status();
-            let kinds = status
-                .alerts
-                .iter()
-                .map(|it| it.alert.kind)
-                .chain(status.conditions(&config.alerting).into_iter().map(|it| it.kind));
-            match kinds
-                .into_iter()
-                .find(|kind| matches!(kind, AlertKind::RunFailed | AlertKind::CaptureStalled | AlertKind::Lag))
-            {
-                Some(kind) => (503, format!("{kind}\n")),
-                None => (200, "ok\n".into()),
-            }
-        }
+        "/metrics" => (200, report::metrics::text(status)),
+        "/health" if status.is_healthy => (200, "ok\n".into()),
+        "/health" => (503, status.troubles().next().map_or("starting\n".into(), |alert| format!("{}\n", alert.kind))),
         _ => (404, "try /metrics or /health\n".into()),
     }
 }

@@ -9,13 +9,13 @@ use std::{
 use chrono::Utc;
 use clap::Args;
 
-use super::{Ending, finished_run, open_source, serve::Endpoint};
+use super::{Ending, finished_run, open_source, require_writable, serve::Endpoint};
 use crate::{
     config::{Config, Shard},
     engine::{self, Faults, Outcome, Pass},
-    error::{Error, Kind, Result},
-    model::{NamePattern, Storage},
-    monitor::{Monitor, replace_file},
+    error::{Kind, Result},
+    model::{Lsn, NamePattern, Storage},
+    monitor::{Findings, Monitor},
     report::{self, Console},
     source::{Source, SqlServerSource},
     target::{self, Target},
@@ -64,7 +64,7 @@ pub async fn sync(config: &Config, arguments: SyncArguments, console: &Console) 
     if let Some(error) = &config.missing_secret {
         if !arguments.dry_run {
             let run = finished_run("sync", Utc::now(), 0, Err(error));
-            Monitor::new(config, console).conclude_pass(run, Vec::new(), None, 0, false).await;
+            Monitor::new(config, console).conclude_pass(run, Findings::default(), false).await;
         }
         return Err(error.clone());
     }
@@ -72,6 +72,9 @@ pub async fn sync(config: &Config, arguments: SyncArguments, console: &Console) 
         let intents = engine::dry_run(&*open_source(config), &mut *target::open(config), &config.policy).await?;
         console.result(&serde_json::json!({ "tables": intents }), || report::sync::intents(&intents));
         return Ok(Ending::after(intents.iter().flat_map(|intent| &intent.alerts)));
+    }
+    if let Some(path) = &arguments.metrics_file {
+        require_writable(config, "--metrics-file", path, report::metrics::FILE)?;
     }
     let mut runner = Runner { metrics_file: arguments.metrics_file, ..Runner::new(config, "sync", console) };
     if arguments.follow {
@@ -100,6 +103,8 @@ struct Runner<'a> {
     metrics_file: Option<PathBuf>,
     faults: Faults,
     last_slow_beat: Option<Instant>,
+    /// The last pass of this process ran to its end, and the source has answered ever since.
+    has_kept_contact: bool,
 }
 
 impl<'a> Runner<'a> {
@@ -114,53 +119,74 @@ impl<'a> Runner<'a> {
             metrics_file: None,
             faults: Faults::new(),
             last_slow_beat: None,
+            has_kept_contact: false,
         }
+    }
+
+    /// Lag is measured from what was last heard of capture, and must not pass its limit for want of asking.
+    fn slow_beat(&self) -> Duration {
+        SLOW_BEAT.min(self.config.alerting.max_lag / 3)
     }
 
     async fn pass(&mut self, reloads: Vec<NamePattern>) -> Result<Outcome> {
         let (started, continues) = (Utc::now(), self.last_slow_beat.is_some());
-        let is_slow_beat = self.last_slow_beat.is_none_or(|at| at.elapsed() >= SLOW_BEAT);
+        let is_slow_beat = self.last_slow_beat.is_none_or(|at| at.elapsed() >= self.slow_beat());
         if is_slow_beat {
             self.last_slow_beat = Some(Instant::now());
             self.faults.clear();
         }
+        let is_asked_for = !reloads.is_empty();
         let mut pass =
             Pass::new(self.source.clone(), &mut *self.target, &self.config.policy, &self.monitor).reloading(reloads);
         let stays = self.command == "follow";
         (pass.faults, pass.is_following) = (std::mem::take(&mut self.faults), stays);
+        pass.has_kept_contact = self.has_kept_contact;
         let mut result = self.monitor.during(pass.run()).await;
         let Pass { mut outcome, faults, .. } = pass;
-        self.faults = faults;
+        (self.faults, self.has_kept_contact) = (faults, result.is_ok());
+        let mut checks = Vec::new();
         if result.is_ok() {
-            result = if stays { self.target.unlock().await } else { self.target.rest().await };
+            result = async {
+                if is_slow_beat {
+                    checks = self.target.checks().await?;
+                }
+                self.target.unlock().await
+            }
+            .await;
         }
         if result.is_err() || !stays {
             self.target.disconnect().await;
         }
-        if result.as_ref().is_err_and(|error| error.kind == Kind::Usage) {
+        // A slip on the command line is no news to whoever gets the alerts.
+        if is_asked_for && result.as_ref().is_err_and(|error| error.kind == Kind::Usage) {
             return result.map(|()| outcome);
         }
         // A source that cannot be reached has been reported by the pass.
         let health = if is_slow_beat { self.source.health().await.ok() } else { None };
         let rows = outcome.tables.iter().map(|table| table.loaded + table.upserted + table.deleted).sum();
         let run = finished_run(self.command, started, rows, result.as_ref().map(|()| Ending::Done));
-        outcome.alerts = self.monitor.conclude_pass(run, outcome.alerts, health, outcome.lag_seconds, continues).await;
+        let findings = Findings { alerts: outcome.alerts, health, checks, lag_seconds: outcome.lag_seconds };
+        outcome.alerts = self.monitor.conclude_pass(run, findings, continues).await;
         if let Some(path) = &self.metrics_file {
-            let written = replace_file(path, report::metrics::text(&self.monitor.status()).as_bytes());
-            result =
-                result.and(written.map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display()))));
+            result = result.and(report::metrics::FILE.write(path, &report::metrics::text(&self.monitor.status())));
         }
         result.map(|()| outcome)
     }
 
+    async fn head(&mut self) -> Option<Option<Lsn>> {
+        let head = self.source.head().await.ok();
+        self.has_kept_contact &= head.is_some();
+        head
+    }
+
     /// Ends only when it is told to: whatever is wrong may be mended while it waits.
     async fn follow(&mut self, interval: Duration, listen: Option<&str>, console: &Console) -> Result<Ending> {
-        let _endpoint = Endpoint::start(listen, self.config)?;
+        let _endpoint = Endpoint::start(listen, self.config, self.monitor.board.clone())?;
         self.command = "follow";
-        let beat = if self.config.policy.rules.polls() { POLL_BEAT } else { SLOW_BEAT };
+        let beat = if self.config.policy.rules.polls() { POLL_BEAT } else { self.slow_beat() };
         let (mut pause, mut last_error) = (interval, None);
         loop {
-            let (head, begun) = (self.source.head().await.ok(), Instant::now());
+            let (head, begun) = (self.head().await, Instant::now());
             match self.pass(Vec::new()).await {
                 Ok(outcome) => {
                     (pause, last_error) = (interval, None);
@@ -169,7 +195,7 @@ impl<'a> Runner<'a> {
                         console.result(&outcome, || report::sync::line(&outcome));
                     }
                     tokio::time::sleep(interval).await;
-                    while begun.elapsed() < beat && self.source.head().await.ok() == head {
+                    while begun.elapsed() < beat && self.head().await == head {
                         tokio::time::sleep(interval).await;
                     }
                 }

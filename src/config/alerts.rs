@@ -8,17 +8,23 @@ use std::{
 use lettre::message::Mailbox;
 use serde::Deserialize;
 
-use super::{Secret, secret};
-use crate::error::{Error, Result};
+use super::{Secret, Secrets};
+use crate::{
+    error::{Error, Result},
+    files::FileKind,
+};
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an [alerts] section")]
 pub struct AlertsSection {
     webhook: Option<String>,
     webhook_env: Option<String>,
+    webhook_file: Option<PathBuf>,
     webhook_format: Option<WebhookFormat>,
     command: Option<Vec<String>>,
     heartbeat: Option<String>,
+    heartbeat_env: Option<String>,
+    heartbeat_file: Option<PathBuf>,
     email: Option<EmailSection>,
     #[serde(default, with = "humantime_serde")]
     max_lag: Option<Duration>,
@@ -101,25 +107,31 @@ pub struct Alerting {
     /// CDC's retention, for a login that may not read it.
     pub retention: Option<Duration>,
     pub status_file: PathBuf,
+    pub status_file_kind: FileKind,
 }
 
 impl AlertsSection {
-    pub fn checked(self, config: &Path, folder: &Path) -> Result<Alerting> {
-        let webhook = match (self.webhook, secret("webhook", self.webhook_env, None, folder)?) {
-            (Some(_), Some(_)) => return Err(Error::usage("set `webhook` or `webhook_env`, not both")),
-            (literal, from_variable) => literal.map(Secret::new).or(from_variable),
+    /// A channel whose secret is missing is left out, and the others can tell of that.
+    pub(super) fn checked(self, config: &Path, secrets: &mut Secrets<'_>) -> Result<Alerting> {
+        let folder = secrets.folder;
+        let mut url = |key: &str, literal: Option<String>, variable: Option<String>, file: Option<PathBuf>| {
+            if literal.is_some() && (variable.is_some() || file.is_some()) {
+                return Err(Error::usage(format!("set only one of `{key}`, `{key}_env` and `{key}_file`")));
+            }
+            Ok(literal.map(Secret::new).or_else(|| secrets.find(key, variable, file)))
         };
+        let webhook = url("webhook", self.webhook, self.webhook_env, self.webhook_file)?;
+        let heartbeat = url("heartbeat", self.heartbeat, self.heartbeat_env, self.heartbeat_file)?;
         let mut channels = Vec::new();
         if let Some(url) = webhook {
             let format = self.webhook_format.unwrap_or(format_for(&host_of("webhook", &url)?));
             channels.push(Channel::Webhook(url, format));
         }
-        channels.extend(self.email.map(|email| email.checked(folder)).transpose()?);
+        channels.extend(self.email.map(|email| email.checked(secrets)).transpose()?.flatten());
         match self.command {
             Some(command) if command.is_empty() => return Err(Error::usage("`command` is empty")),
             command => channels.extend(command.map(|command| Channel::Command(command, folder.into()))),
         }
-        let heartbeat = self.heartbeat.map(Secret::new);
         heartbeat.as_ref().map(|url| host_of("heartbeat", url)).transpose()?;
         Ok(Alerting {
             channels,
@@ -129,6 +141,11 @@ impl AlertsSection {
             stalled_after: self.stalled_after.unwrap_or(Duration::from_secs(600)),
             repeat_after: self.repeat_after.unwrap_or(Duration::from_secs(12 * 3600)),
             retention: self.retention,
+            // Under its usual name it is ours, however damaged.
+            status_file_kind: FileKind {
+                name: "a status file",
+                beginnings: if self.status_file.is_some() { &["{\"tables\":["] } else { &[""] },
+            },
             status_file: self.status_file.map_or(config.with_extension("status.json"), |path| folder.join(path)),
         })
     }
@@ -155,9 +172,9 @@ fn format_for(host: &str) -> WebhookFormat {
 }
 
 impl EmailSection {
-    fn checked(self, folder: &Path) -> Result<Channel> {
+    fn checked(self, secrets: &mut Secrets<'_>) -> Result<Option<Channel>> {
         let mailbox = |text: &String| text.parse().map_err(|_| Error::usage(format!("{text:?} is not a mail address")));
-        let login = match (self.user, secret("password", self.password_env, self.password_file, folder)?) {
+        let login = match (self.user, secrets.password(self.password_env, self.password_file)) {
             (Some(_), Some(_)) if self.tls == MailTls::None => {
                 return Err(
                     Error::usage("the mail password would be sent in the clear").remedy("remove tls = \"none\"")
@@ -174,13 +191,15 @@ impl EmailSection {
             MailTls::Tls => 465,
             MailTls::None => 25,
         };
-        Ok(Channel::Email(Box::new(Email {
+        let lacks_password = login.as_ref().is_some_and(|(_, password)| password.expose().is_empty());
+        let email = Email {
             server: self.server,
             port: self.port.unwrap_or(standard_port),
             tls: self.tls,
             login,
             from: mailbox(&self.from)?,
             to: self.to.iter().map(mailbox).collect::<Result<_>>()?,
-        })))
+        };
+        Ok((!lacks_password).then(|| Channel::Email(Box::new(email))))
     }
 }

@@ -2,7 +2,11 @@
 
 use std::fmt;
 
-use super::{Secret, postgres::percent_decoded};
+use super::{
+    Secret,
+    postgres::percent_decoded,
+    secrets::{is_host, runs_into_a_password},
+};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -25,12 +29,14 @@ impl ClickHouseSettings {
             let has_odd_port = authority.port().is_none() && authority.host() != address;
             let (user, password) = login.split_once(':').unwrap_or((login, ""));
             let (user, password) = (percent_decoded(user)?, percent_decoded(password)?);
-            (!has_odd_port).then(|| Self {
-                url: format!("{scheme}://{address}"),
-                user: if user.is_empty() { "default".into() } else { user },
-                password: (!password.is_empty()).then(|| Secret::new(password)),
-                cluster,
-            })
+            (!has_odd_port && is_host(authority.host().trim_matches(['[', ']'])) && !runs_into_a_password(&user)).then(
+                || Self {
+                    url: format!("{scheme}://{address}"),
+                    user: if user.is_empty() { "default".into() } else { user },
+                    password: (!password.is_empty()).then(|| Secret::new(password)),
+                    cluster,
+                },
+            )
         };
         parsed().ok_or_else(|| {
             Error::usage("`connection` is not the URL of ClickHouse's HTTP interface").remedy(

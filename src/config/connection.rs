@@ -4,30 +4,14 @@
 
 use std::{fmt, path::PathBuf, time::Duration};
 
+use super::{
+    Secret, Token,
+    secrets::{is_host, runs_into_a_password},
+};
 use crate::{
     error::{Error, Result},
     model::expression::take_quoted,
 };
-
-/// Text that must reach no log.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn new(text: impl Into<String>) -> Self {
-        Self(text.into())
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(secret)")
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Encryption {
@@ -48,7 +32,7 @@ pub struct ServerSettings {
     pub database: String,
     pub user: Option<String>,
     pub password: Option<Secret>,
-    pub access_token: Option<Secret>,
+    pub access_token: Option<Token>,
     pub integrated: bool,
     pub encryption: Encryption,
     pub trust_certificate: bool,
@@ -95,9 +79,9 @@ impl ServerSettings {
     pub fn parse(text: &str) -> Result<Self> {
         let mut settings = Self::default();
         for (place, pair) in (1..).zip(pairs(text)) {
-            pair.and_then(|pair| settings.set(&pair.key, pair.value)).map_err(|cause| {
+            pair.and_then(Pair::alone).and_then(|pair| settings.set(&pair.key, pair.value)).map_err(|cause| {
                 Error::usage(format!("setting {place} of the connection string {cause}"))
-                    .remedy("write Name=Value pairs parted by `;`, and put a value that has a `;` in single quotes")
+                    .remedy("write Name=Value pairs with `;` between them, and put a value that has a `;`, a `=` or the word password in single quotes")
             })?;
         }
         for (value, name) in [(&settings.host, "Server"), (&settings.database, "Database")] {
@@ -192,7 +176,12 @@ impl ServerSettings {
             "." | "(local)" => "localhost".into(),
             host => host.trim_matches(['[', ']']).into(),
         };
-        Ok(())
+        let is_instance = |name: &String| name.chars().all(|c| c.is_alphanumeric() || "_$#-".contains(c));
+        if is_host(&self.host) && self.instance.iter().all(is_instance) {
+            Ok(())
+        } else {
+            Err("is not a server's name")
+        }
     }
 }
 
@@ -210,6 +199,17 @@ struct Pair<'a> {
     key: String,
     value: String,
     text: &'a str,
+}
+
+impl Pair<'_> {
+    /// Refuses a value that has swallowed the next setting. Servers and messages repeat names, and so would show it.
+    fn alone(self) -> Result<Self, &'static str> {
+        let is_quoted =
+            self.text.split_once('=').is_some_and(|(_, value)| value.trim_start().starts_with(['\'', '"', '{']));
+        let is_password = matches!(self.key.as_str(), "password" | "pwd");
+        let runs_on = !is_quoted && !is_password && (self.value.contains('=') || runs_into_a_password(&self.value));
+        if runs_on { Err("runs into the next one, with no `;` between them") } else { Ok(self) }
+    }
 }
 
 /// Ends after the first fault.
@@ -274,5 +274,12 @@ mod tests {
             let error = ServerSettings::parse(&format!("Server=a;Database=b;Password={password}")).unwrap_err();
             assert!(!format!("{error:?}").contains("hunter2"), "{error}");
         }
+        for mistyped in
+            ["Uid=sa Password=hunter2", "Uid=sa,Pwd:hunter2", "Uid=sa pasword=hunter2", "Server=sa:hunter2@a"]
+        {
+            let error = ServerSettings::parse(&format!("Server=a;Database=b;{mistyped}")).unwrap_err();
+            assert!(!format!("{error:?}").contains("hunter2"), "{error}");
+        }
+        assert_eq!(ServerSettings::parse("Server=a;Database=Passwords;App='a=b'").unwrap().database, "Passwords");
     }
 }

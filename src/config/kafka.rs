@@ -8,7 +8,7 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{Secret, target::TargetSection};
+use super::{Secret, secrets::is_host, target::TargetSection};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -48,8 +48,8 @@ pub(super) fn settings(
     let brokers: Vec<_> = brokers.split(',').map(str::trim).filter(|broker| !broker.is_empty()).collect();
     let host = |broker: &&str| {
         let (host, port) = broker.rsplit_once(':')?;
-        (port.parse::<u16>().is_ok() && !host.contains(['/', '@', ' ']))
-            .then(|| host.trim_matches(['[', ']']).to_owned())
+        let host = host.trim_matches(['[', ']']);
+        (port.parse::<u16>().is_ok() && is_host(host)).then(|| host.to_owned())
     };
     let hosts = brokers.iter().map(host).collect::<Option<Vec<_>>>().filter(|hosts| !hosts.is_empty());
     let hosts = hosts

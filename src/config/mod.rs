@@ -8,28 +8,32 @@ mod groups;
 mod kafka;
 mod postgres;
 mod rules;
+mod secrets;
 mod target;
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 pub use alerts::{Alerting, Channel, Email, MailTls, WebhookFormat};
 pub use clickhouse::ClickHouseSettings;
-pub use connection::{Encryption, Secret, ServerSettings};
+pub use connection::{Encryption, ServerSettings};
 pub use file::OnGap;
 use file::SourceSection;
 pub use groups::{Lock, Shard};
 pub use kafka::{KafkaSettings, Sasl};
 pub use postgres::{PostgresSettings, SslMode};
-pub use rules::{Rules, TableRule};
+pub use rules::{ColumnLists, Rules, TableRule};
+use secrets::Secrets;
+pub use secrets::{Secret, Token};
 use target::TargetKind;
 pub use target::{Apply, TargetConfig};
 
 use crate::{
     error::{Error, Result},
+    files,
     model::{Mode, Storage},
 };
 
@@ -45,6 +49,8 @@ pub struct Config {
     pub alerting: Alerting,
     /// A password or token that could not be had. No server can be asked, but people can still be told.
     pub missing_secret: Option<Error>,
+    /// Those that hold a secret.
+    pub secret_files: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -137,8 +143,8 @@ impl Config {
             frame_transactions: (file.source.frame_transactions)
                 .map_or(defaults.frame_transactions, |n| n.get().into()),
         };
-        let mut logins = Logins { folder, missing: None };
-        let source = source_config(file.source, &mut logins).map_err(|error| error.during("[source]"))?;
+        let mut secrets = Secrets { folder, missing: None, files: Vec::new() };
+        let source = source_config(file.source, &mut secrets).map_err(|error| error.during("[source]"))?;
         let keeps_the_past = policy.rules.selecting().find(|rule| rule.mode != Mode::Mirror);
         if let (Some(rule), TargetKind::ClickHouse | TargetKind::Kafka) = (keeps_the_past, target.kind) {
             let message = format!(
@@ -147,30 +153,32 @@ impl Config {
             );
             return Err(Error::usage(message).remedy("remove `mode`"));
         }
-        let target = target.checked(&source.name, &mut logins).map_err(|error| error.during("[target]"))?;
-        let alerting = file.alerts.checked(path, folder).map_err(|error| error.during("[alerts]"))?;
-        Ok(Self { path: path.to_owned(), source, target, policy, alerting, missing_secret: logins.missing })
+        let target = target.checked(&source.name, &mut secrets).map_err(|error| error.during("[target]"))?;
+        let alerting = file.alerts.checked(path, &mut secrets).map_err(|error| error.during("[alerts]"))?;
+        let Secrets { missing: missing_secret, files: secret_files, .. } = secrets;
+        let config = Self { path: path.to_owned(), source, target, policy, alerting, missing_secret, secret_files };
+        config.require_unused("`status_file`", &config.alerting.status_file)?;
+        Ok(config)
+    }
+
+    /// Refuses to write `what` where the config, a secret or the warehouse is, or will be.
+    pub fn require_unused(&self, what: &str, path: &Path) -> Result<()> {
+        let warehouse = match &self.target {
+            TargetConfig::DuckDb { path } => vec![path.clone(), path.with_added_extension("wal")],
+            _ => Vec::new(),
+        };
+        match warehouse.iter().chain([&self.path]).chain(&self.secret_files).find(|used| files::is_same(used, path)) {
+            Some(used) => Err(Error::usage(format!("{what} names {}, which has another use", used.display()))
+                .remedy("name a file of its own")),
+            None => Ok(()),
+        }
     }
 }
 
-struct Logins<'a> {
-    folder: &'a Path,
-    missing: Option<Error>,
-}
-
-impl Logins<'_> {
-    fn secret(&mut self, what: &str, variable: Option<String>, file: Option<PathBuf>) -> Option<Secret> {
-        secret(what, variable, file, self.folder).unwrap_or_else(|error| {
-            self.missing.get_or_insert(error);
-            Some(Secret::default())
-        })
-    }
-}
-
-fn source_config(section: SourceSection, logins: &mut Logins<'_>) -> Result<SourceConfig> {
-    let folder = logins.folder;
-    let password = logins.secret("password", section.password_env, section.password_file);
-    let token = logins.secret("token", section.token_env, section.token_file);
+fn source_config(section: SourceSection, secrets: &mut Secrets<'_>) -> Result<SourceConfig> {
+    let folder = secrets.folder;
+    let password = secrets.password(section.password_env, section.password_file);
+    let token = secrets.token(section.token_env, section.token_file);
     let server = server_settings(&section.connection, password, token, folder)?;
     let name = section.name.unwrap_or_else(|| server.database.to_lowercase());
     if !(1..=128).contains(&name.encode_utf16().count()) {
@@ -182,7 +190,7 @@ fn source_config(section: SourceSection, logins: &mut Logins<'_>) -> Result<Sour
 pub fn server_settings(
     connection: &str,
     password: Option<Secret>,
-    token: Option<Secret>,
+    token: Option<Token>,
     folder: &Path,
 ) -> Result<ServerSettings> {
     let mut server = ServerSettings::parse(connection)?;
@@ -207,20 +215,6 @@ fn one_password(in_connection: Option<Secret>, apart: Option<Secret>) -> Result<
         return Err(Error::usage("the password is given twice").remedy("remove it from the connection string"));
     }
     Ok(in_connection.or(apart))
-}
-
-fn secret(what: &str, variable: Option<String>, file: Option<PathBuf>, folder: &Path) -> Result<Option<Secret>> {
-    match (variable, file) {
-        (Some(_), Some(_)) => Err(Error::usage(format!("set `{what}_env` or `{what}_file`, not both"))),
-        // The name is left out: people do put the secret itself here.
-        (Some(variable), None) => env::var(variable).map(|text| Some(Secret::new(text))).map_err(|_| {
-            Error::usage(format!("the environment variable that `{what}_env` names is not set")).remedy(format!(
-                "set it for the account that runs Wakeline; `{what}_env` takes its name, not the {what}"
-            ))
-        }),
-        (None, Some(file)) => Ok(Some(Secret::new(read_text(&folder.join(file))?.trim_end_matches(['\r', '\n'])))),
-        (None, None) => Ok(None),
-    }
 }
 
 /// Reads UTF-8, or the UTF-16 that Notepad and PowerShell write.

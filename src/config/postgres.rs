@@ -4,7 +4,10 @@
 
 use std::{fmt, path::PathBuf, time::Duration};
 
-use super::Secret;
+use super::{
+    Secret,
+    secrets::{is_host, runs_into_a_password},
+};
 use crate::error::{Error, Result};
 
 /// As in libpq, but for the default.
@@ -30,6 +33,8 @@ pub struct PostgresSettings {
     /// Trusted in place of the system's authorities.
     pub root_certificate: Option<PathBuf>,
     pub requires_channel_binding: bool,
+    /// Begins with TLS, without asking the server first.
+    pub is_tls_direct: bool,
     pub application: Option<String>,
     pub options: Option<String>,
     pub connect_timeout: Option<Duration>,
@@ -39,6 +44,30 @@ pub struct PostgresSettings {
 
 type Pairs = Vec<(String, String)>;
 
+/// Settings of other clients that change nothing here.
+const IGNORED: &[&str] = &[
+    "client_encoding",
+    "connection_limit",
+    "fallback_application_name",
+    "gssencmode",
+    "keepalives",
+    "keepalives_count",
+    "keepalives_idle",
+    "keepalives_interval",
+    "load_balance_hosts",
+    "pgbouncer",
+    "sslsni",
+    "supa",
+    "target_session_attrs",
+];
+/// What Azure and Supabase print.
+const PLACEHOLDERS: &[&str] = &["{your_password}", "{your-password}", "[YOUR-PASSWORD]"];
+
+/// Neon and RDS print the whole command.
+fn without_psql(text: &str) -> &str {
+    text.strip_prefix("psql ").map_or(text, |argument| argument.trim().trim_matches(['\'', '"']))
+}
+
 impl PostgresSettings {
     pub fn parse(text: &str) -> Result<Self> {
         let wrong = |cause: &str| {
@@ -47,7 +76,8 @@ impl PostgresSettings {
                  and give the password by `password_env` or `password_file`",
             )
         };
-        let text = text.trim();
+        let text = without_psql(text.trim());
+        let text = text.strip_prefix("jdbc:").unwrap_or(text);
         let url = text.strip_prefix("postgres://").or(text.strip_prefix("postgresql://"));
         let pairs = url.map_or_else(|| keyword_pairs(text), url_pairs);
         let mut settings = Self { port: 5432, ..Self::default() };
@@ -68,7 +98,21 @@ impl PostgresSettings {
             (SslMode::VerifyCa, None) => return Err(wrong("has sslmode=verify-ca without a file in sslrootcert")),
             (mode, _) => mode,
         };
+        settings.require_no_pooler()?;
         Ok(settings)
+    }
+
+    /// The services' own transaction poolers are known by their addresses. Any other shows when it is connected to.
+    fn require_no_pooler(&self) -> Result<()> {
+        let is_at = |domain| self.host.to_lowercase().ends_with(domain);
+        let remedy = match self.port {
+            _ if is_at(".neon.tech") && self.host.contains("-pooler.") => {
+                format!("use the host {}", self.host.replacen("-pooler.", ".", 1))
+            }
+            6543 if is_at(".supabase.com") || is_at(".supabase.co") => "use port 5432 in place of 6543".into(),
+            _ => return Ok(()),
+        };
+        Err(Error::usage(format!("{self} is a transaction pooler, which cannot keep Wakeline's lock")).remedy(remedy))
     }
 
     fn set(&mut self, key: &str, value: String) -> Result<(), &'static str> {
@@ -78,12 +122,22 @@ impl PostgresSettings {
             Ok((seconds > 0).then(|| Duration::from_secs(seconds.into())))
         };
         match key {
+            "password" if PLACEHOLDERS.contains(&value.as_str()) => {
+                return Err("still has the service's placeholder for the password");
+            }
+            "password" => self.password = Some(Secret::new(value)),
+            // Servers and messages repeat these, and so would show it.
+            _ if runs_into_a_password(&value) || (matches!(key, "dbname" | "user") && value.contains(['=', ';'])) => {
+                return Err("has a setting that runs into the next one");
+            }
             "host" if value.contains(',') => return Err("names several hosts"),
+            "host" if !is_host(&value) && !value.starts_with('/') => {
+                return Err("has a host that is not a name or address");
+            }
             "host" => self.host = value,
             "port" => self.port = value.parse().map_err(|_| "has a port that is not a number")?,
             "dbname" => self.database = value,
             "user" => self.user = value,
-            "password" => self.password = Some(Secret::new(value)),
             "sslmode" => {
                 self.ssl_mode = match value.as_str() {
                     "disable" => SslMode::Disable,
@@ -100,9 +154,14 @@ impl PostgresSettings {
             "options" => self.options = Some(value),
             "connect_timeout" => self.connect_timeout = seconds()?,
             "command_timeout" => self.command_timeout = seconds()?,
+            "sslnegotiation" => self.is_tls_direct = value == "direct",
+            "ssl" if value == "true" => {}
+            "gssencmode" if value == "require" => return Err("asks for GSS encryption, which Wakeline does not have"),
+            _ if IGNORED.contains(&key) => {}
             _ => {
-                return Err("has a setting other than host, port, dbname, user, password, sslmode, sslrootcert, \
-                            channel_binding, application_name, options, connect_timeout or command_timeout");
+                return Err("has a setting that Wakeline does not know. It takes host, port, dbname, user, password, \
+                            sslmode, sslrootcert, sslnegotiation, channel_binding, application_name, options, \
+                            connect_timeout and command_timeout");
             }
         }
         Ok(())
@@ -181,6 +240,41 @@ mod tests {
     }
 
     #[test]
+    fn takes_what_the_services_print() {
+        for (text, shown) in [
+            (
+                "psql \"host=a.rds.amazonaws.com port=5432 dbname=dw user=u sslrootcert=/ca.pem\"",
+                "dw on a.rds.amazonaws.com:5432",
+            ),
+            (
+                "jdbc:postgresql://a.postgres.database.azure.com:5432/dw?user=u&ssl=true",
+                "dw on a.postgres.database.azure.com:5432",
+            ),
+            (
+                "psql 'postgresql://u:p@ep-1.neon.tech/dw?sslmode=require&channel_binding=require'",
+                "dw on ep-1.neon.tech:5432",
+            ),
+            (
+                "postgres://u.x:p@a.pooler.supabase.com:5432/dw?supa=base-pooler.x&pgbouncer=true",
+                "dw on a.pooler.supabase.com:5432",
+            ),
+            (
+                "postgres://u@a/dw?sslnegotiation=direct&gssencmode=disable&target_session_attrs=read-write",
+                "dw on a:5432",
+            ),
+        ] {
+            assert_eq!(PostgresSettings::parse(text).unwrap().to_string(), shown);
+        }
+        for (text, words) in [
+            ("postgres://u@ep-1-pooler.eu.neon.tech/dw", "use the host ep-1.eu.neon.tech"),
+            ("postgres://u@a.pooler.supabase.com:6543/dw", "use port 5432"),
+            ("postgres://u:[YOUR-PASSWORD]@db.a.supabase.co/dw", "placeholder"),
+        ] {
+            assert!(PostgresSettings::parse(text).unwrap_err().to_string().contains(words), "{text}");
+        }
+    }
+
+    #[test]
     fn a_socket_needs_no_tls() {
         for url in ["postgres://etl@%2Frun%2Fpostgresql/dw", "postgres:///dw?host=/run/postgresql&user=etl"] {
             let settings = PostgresSettings::parse(url).unwrap();
@@ -192,7 +286,12 @@ mod tests {
     fn never_repeats_a_piece_of_a_password() {
         let urls = ["1/hunter2", "hunter2?x", "hunter2%"].map(|password| format!("postgres://a:{password}@b/c"));
         let pairs = ["a hunter2", "a hunter2=x", "'hunter2"].map(|it| format!("host=b dbname=c user=a password={it}"));
-        for text in urls.iter().chain(&pairs) {
+        let run_on = [
+            "host=b user=a dbname=c;password=hunter2",
+            "postgres://a@b/c&password=hunter2",
+            "postgres://a;hunter2@b/c",
+        ];
+        for text in urls.iter().chain(&pairs).chain(&run_on.map(String::from)) {
             assert!(!format!("{:?}", PostgresSettings::parse(text).unwrap_err()).contains("hunter2"), "{text}");
         }
     }

@@ -1,6 +1,6 @@
 //! The `[[table]]` entries: which tables are kept, and how.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::Deserialize;
 
@@ -45,6 +45,19 @@ pub struct TableRule {
     pub derive: BTreeMap<String, Derived>,
     #[serde(default)]
     pub sees_all_rows: bool,
+    #[serde(default)]
+    pub trust_rebuilds: bool,
+    /// Of all entries, the most specific first. What one of them leaves out stays out under another.
+    #[serde(skip)]
+    pub column_lists: Arc<[ColumnLists]>,
+}
+
+/// An entry's `include` and `exclude`.
+#[derive(Debug)]
+pub struct ColumnLists {
+    pub tables: NamePattern,
+    pub include: Option<Vec<String>>,
+    pub exclude: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -123,6 +136,8 @@ impl TableRule {
             rename: BTreeMap::new(),
             derive: BTreeMap::new(),
             sees_all_rows: false,
+            trust_rebuilds: false,
+            column_lists: Arc::default(),
         }
     }
 
@@ -202,7 +217,7 @@ impl Default for Rules {
 impl Rules {
     pub fn new(mut entries: Vec<TableRule>) -> Result<Self> {
         for (index, entry) in entries.iter().enumerate() {
-            // Only one entry applies to a table, so an `exclude` in the other would be lost in silence.
+            // Only one entry applies to a table, so the other's keys would be lost in silence.
             if entries[..index].iter().any(|earlier| earlier.name == entry.name) {
                 return Err(
                     Error::usage(format!("{} has two [[table]] entries", entry.name)).remedy("join them in one")
@@ -215,6 +230,16 @@ impl Rules {
         if entries.iter().all(|entry| entry.skip) {
             entries.splice(..0, Self::default().0);
         }
+        let with_lists = entries.iter().rev().filter(|entry| entry.include.is_some() || !entry.exclude.is_empty());
+        let mut lists =
+            Vec::from_iter(with_lists.cloned().map(|TableRule { name, include, exclude, .. }| ColumnLists {
+                tables: name,
+                include,
+                exclude,
+            }));
+        lists.sort_by_key(|lists| Reverse(lists.tables.specificity()));
+        let lists = Arc::<[_]>::from(lists);
+        entries.iter_mut().for_each(|entry| entry.column_lists = lists.clone());
         Ok(Self(entries))
     }
 

@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ClickHouseSettings, KafkaSettings, Logins, PostgresSettings, Sasl, ServerSettings, kafka, one_password,
+    ClickHouseSettings, KafkaSettings, PostgresSettings, Sasl, Secrets, ServerSettings, kafka, one_password,
     server_settings,
 };
 use crate::{
@@ -121,11 +121,11 @@ impl TargetSection {
         })
     }
 
-    pub(super) fn checked(mut self, source: &str, logins: &mut Logins<'_>) -> Result<TargetConfig> {
-        let (folder, apply) = (logins.folder, self.apply.unwrap_or_default());
+    pub(super) fn checked(mut self, source: &str, secrets: &mut Secrets<'_>) -> Result<TargetConfig> {
+        let (folder, apply) = (secrets.folder, self.apply.unwrap_or_default());
         self.refuse_keys_of_other_kinds()?;
-        let password = logins.secret("password", self.password_env.take(), self.password_file.take());
-        let token = logins.secret("token", self.token_env.take(), self.token_file.take());
+        let password = secrets.password(self.password_env.take(), self.password_file.take());
+        let token = secrets.token(self.token_env.take(), self.token_file.take());
         let connection = self.connection.take().ok_or(Error::usage("`connection` is missing"));
         Ok(match self.kind {
             TargetKind::DuckDb => {

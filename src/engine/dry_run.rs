@@ -14,9 +14,9 @@ use super::{
 use crate::{
     config::Policy,
     error::{Kind, Result},
-    model::{Alert, Layout, Lsn, Origin, Progress, Replica, Storage, TableName, render},
+    model::{Alert, Expression, Layout, Lsn, Progress, Replica, Storage, Survey, TableName, render},
     source::{Range, Reading, Source},
-    target::{Action, Target},
+    target::{Action, Inventory, Target},
 };
 
 #[derive(Debug, Serialize)]
@@ -30,10 +30,11 @@ pub struct Intent {
 
 /// Has the source compile a layout's filter and expressions, without reading a row.
 async fn try_expressions(source: &dyn Source, name: &TableName, layout: &Layout) -> Result<()> {
-    if layout.filter.is_none() && layout.columns.iter().all(|column| matches!(column.origin, Origin::Column(_))) {
+    if layout.expressions().next().is_none() {
         return Ok(());
     }
-    let filter = Some(format!("1 = 0 AND ({})", layout.filter.as_deref().unwrap_or("1 = 1")));
+    let wanted = layout.filter.as_ref().map_or("1 = 1".into(), Expression::to_string);
+    let filter = Some(Expression::new(&format!("1 = 0 AND ({wanted})")));
     let reading = bare_reading(name, Arc::new(Layout { filter, ..layout.clone() }));
     let tried = source.rows(&reading, &Range::default(), &mut |_| Ok(())).await;
     tried.map(drop).map_err(|error| match error.kind {
@@ -58,6 +59,7 @@ fn bare_reading(name: &TableName, layout: Arc<Layout>) -> Reading {
         instance: String::new(),
         index: None,
         old_images: false,
+        is_cdc_key: false,
         uses_snapshots: false,
         polling: None,
     }
@@ -67,6 +69,10 @@ fn bare_reading(name: &TableName, layout: Arc<Layout>) -> Reading {
 pub async fn vet(source: &dyn Source, plans: &mut BTreeMap<TableName, Plan>) -> Result<()> {
     for (name, plan) in plans {
         let Step::Change { replica, .. } = &plan.step else { continue };
+        // A layout that comes from the state has been tried before.
+        if !replica.layout.expressions().all(Expression::has_text) {
+            continue;
+        }
         let tried = async {
             try_expressions(source, name, &replica.layout).await?;
             try_change_table(source, name, replica).await
@@ -77,6 +83,39 @@ pub async fn vet(source: &dyn Source, plans: &mut BTreeMap<TableName, Plan>) -> 
         }
     }
     Ok(())
+}
+
+/// What needs attention in the tables as they are, by their states and by what the next pass would find.
+pub async fn foresee(source: &dyn Source, inventory: &Inventory, policy: &Policy) -> Result<Vec<Alert>> {
+    let survey = selection::survey(source, inventory, None).await?;
+    let mut plans = selection::plan_all(policy, &survey, inventory, &BTreeSet::new());
+    vet(source, &mut plans).await?;
+    Ok(troubles(&plans, inventory, policy, &survey))
+}
+
+/// As [`foresee`], from plans that have been made.
+pub fn troubles(
+    plans: &BTreeMap<TableName, Plan>,
+    inventory: &Inventory,
+    policy: &Policy,
+    survey: &Survey,
+) -> Vec<Alert> {
+    let left = inventory.states.values().filter(|state| !state.dormant && !plans.contains_key(&state.name));
+    let mut alerts = Vec::from_iter(left.map(|state| selection::farewell(state, policy, survey)));
+    for (name, Plan { step, alerts: raised, .. }) in plans {
+        alerts.extend(raised.iter().cloned());
+        let replica = match step {
+            Step::Change { replica, .. } => Some(&**replica),
+            _ => inventory.states.get(name).and_then(|state| state.replica.as_ref()),
+        };
+        alerts.extend(replica.and_then(|replica| replica.doubt.clone()));
+        alerts.extend(replica.and_then(|replica| replica.load.as_ref()?.cause.clone()));
+        if let Step::Hold(alert) = step {
+            alerts.push(alert.clone());
+        }
+    }
+    alerts.retain(|alert| alert.kind.needs_attention());
+    alerts
 }
 
 pub async fn dry_run(source: &dyn Source, target: &mut dyn Target, policy: &Policy) -> Result<Vec<Intent>> {

@@ -12,11 +12,12 @@ use super::{
     selection,
 };
 use crate::{
-    error::{Error, Kind, Result},
+    error::{Cause, Error, Kind, Result},
     model::{Clock, Commit, Lsn, Mode, Position, Replica, Storage, Survey, TableName, Timeline, change},
     source::{Reading, Source, Substituted},
     spool::Spool,
     target::Write,
+    wait,
 };
 
 /// How many frames in a row may be overtaken by DDL or cleanup before the pass backs off.
@@ -43,7 +44,7 @@ impl Pass<'_> {
             let end = self.source.frame_end(from, limit, self.frame_transactions).await?;
             let to = end.map_or(limit, |end| end.lsn);
             let is_committed = match self.frame(to, end).await {
-                Err(error) if error.is_oversized => {
+                Err(error) if error.cause == Cause::Oversized => {
                     self.frame_transactions = (self.source.commits(from, to).await?.len() as u64 / 4).max(1);
                     self.backoff.note_progress();
                     return Err(Error::passing("the frame was too large for the target, and is split"));
@@ -72,7 +73,8 @@ impl Pass<'_> {
         tables.sort_by_key(|name| Reverse(self.followed(name).1.read_millis));
         let moved = self.moved(&tables, to).await?;
         let (clocks, timelines) = self.clocks(&tables, &moved, to).await?;
-        let mut reads = self.read_and_stage(moved, to, timelines).await?;
+        let spoilt = self.spoilt_copies(&moved, to).await?;
+        let mut reads = wait::busy_with("the source's changes", self.read_and_stage(moved, to, timelines)).await?;
         let before = std::mem::take(&mut self.survey);
         self.survey = selection::survey(&*self.source, &self.inventory, anchor).await?;
         if !self.is_as_read(&tables, &before, to, anchor) {
@@ -88,8 +90,11 @@ impl Pass<'_> {
         let (mut writes, mut applied) = (Vec::new(), Vec::new());
         for name in tables {
             match reads.remove(&name).transpose() {
-                Err(error) => writes.extend(self.blame(&name, error)?),
+                Err(error) => writes.extend(self.blame_change(&name, error)?),
                 Ok(mut read) => {
+                    if spoilt.contains(&name) {
+                        self.followers.get_mut(&name).expect("it was read").ddl.has_spoilt_copy = true;
+                    }
                     writes.push(self.advance(&name, &before, (to, anchor), clocks.get(&name).copied(), read.as_mut()));
                     applied.extend(read.map(|read| (name, read)));
                 }
@@ -126,6 +131,23 @@ impl Pass<'_> {
         }
     }
 
+    /// Those of the tables that `moved` whose changes may be older than DDL that came before their copy.
+    async fn spoilt_copies(&self, moved: &[TableName], to: Lsn) -> Result<Vec<TableName>> {
+        let at_risk = |name| Some((name, self.followers[name].ddl.copied_near?, self.followed(name).1));
+        let at_risk: Vec<_> = moved.iter().filter_map(at_risk).collect();
+        let Some(from) = at_risk.iter().map(|(.., replica)| replica.position.lsn).min() else { return Ok(Vec::new()) };
+        let (commits, mut spoilt) = (self.source.commits(from, to).await?, Vec::new());
+        for (name, time, Replica { capture, position, .. }) in at_risk {
+            let Some(last) = commits.iter().rfind(|it| it.time <= time && it.lsn > position.lsn) else { continue };
+            match self.source.moved(&[(&capture.instance, position.lsn)], last.lsn).await {
+                Err(error) if error.kind != Kind::Refused => return Err(error),
+                Ok(moved) if moved == [false] => {}
+                _ => spoilt.push(name.clone()),
+            }
+        }
+        Ok(spoilt)
+    }
+
     /// For the tables that keep the past or make events: their clocks as of `to`, and the commit times of those that `moved`.
     async fn clocks(
         &mut self,
@@ -159,9 +181,7 @@ impl Pass<'_> {
         to: Lsn,
         mut timelines: ByTable<Timeline>,
     ) -> Result<ByTable<Result<Read>>> {
-        let job = |name: &TableName| {
-            (self.followers[name].reading.clone(), self.followed(name).1.clone(), timelines.remove(name))
-        };
+        let job = |name: &TableName| (self.followers[name].reading.clone(), self.planned(name), timelines.remove(name));
         let (jobs, source): (Vec<_>, _) = (tables.iter().map(job).collect(), self.source.clone());
         let memory = self.fold_memory(jobs.len());
         let spawn = |(reading, replica, timeline): (Reading, Replica, Option<Timeline>)| {
@@ -211,7 +231,8 @@ impl Pass<'_> {
             },
             clock: clock.unwrap_or(replica.clock),
             partitions: planned_from.tables[name].partitions.clone(),
-            ..replica.clone()
+            obstacle: None,
+            ..self.planned(name)
         };
         let actions = read.map_or(Vec::new(), |read| read.actions(&self.followers[name].reading, &mut next));
         self.write(state, next, actions)

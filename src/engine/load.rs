@@ -18,12 +18,12 @@ use crate::{
     config::Policy,
     error::{Error, Kind, Result},
     model::{
-        Alert, AlertKind, Layout, Load, Mark, Mode, Progress, RangeBound, Replica, Storage, TableName, TableState,
+        Alert, AlertKind, Layout, Load, Mark, Mode, Progress, RangeBound, Replica, Storage, TableName, TableState, Via,
         change,
     },
     source::{Barrier, Range, Reading, Source, Substituted},
     spool::Spool,
-    target::{Action, STATE_SCHEMA, Write},
+    target::{Action, Write},
 };
 
 /// How long to copy before the other tables get their changes again.
@@ -133,10 +133,11 @@ async fn mark(source: &dyn Source, reading: &Reading) -> Result<Mark> {
 impl Pass<'_> {
     pub(super) async fn finish_loads_and_catch_up(&mut self) -> Result<()> {
         let mut copier: Option<Copier> = None;
-        let mut waiting_since = None;
+        let (mut waiting_since, mut has_told_of_wait) = (None, false);
         loop {
             let passed = self.passed_marks().await?;
             self.catch_up().await?;
+            self.distrust_interrupted_copies().await?;
             self.poll().await?;
             self.publish(|mark| passed.contains(mark), true).await?;
             self.await_switches(&passed).await?;
@@ -156,12 +157,44 @@ impl Pass<'_> {
                 return Ok(());
             }
             let waited = waiting_since.get_or_insert_with(Instant::now).elapsed();
+            if waited >= SETTLE_WAIT / 4 && !std::mem::replace(&mut has_told_of_wait, true) {
+                tracing::info!(
+                    "waiting up to {SETTLE_WAIT:?} for the source's capture to catch up with the copied rows"
+                );
+            }
             if waited >= SETTLE_WAIT {
                 return self.stop_waiting().await;
             }
             self.target.rest().await?;
             sleep((waited / 2).clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
         }
+    }
+
+    /// Copied rows are newer than the position, so a restore can take them back and leave the position's commit. Only
+    /// the database's identity shows that. Without it, a copy is safe only while the connection lasts.
+    async fn distrust_interrupted_copies(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.has_kept_contact, true) || self.survey.identity.is_some() {
+            return Ok(());
+        }
+        let mut writes = Vec::new();
+        for name in self.followers.keys() {
+            let (state, replica) = self.followed(name);
+            let is_ahead = replica.load.as_ref().map_or(replica.unsettled.is_some(), |load| load.rows > 0);
+            // An adopted table has its mark, but no copy.
+            if !is_ahead || replica.generation == 0 || replica.via() == Via::Full {
+                continue;
+            }
+            if replica.load.is_some() && self.survey.tables[name].rows() <= plan::CHEAP_RELOAD_ROWS {
+                writes.push(copy_afresh(state, replica));
+            } else if replica.doubt.is_none() {
+                let reason =
+                    "its copy spans two runs, and the login cannot see whether the source was restored between them";
+                let remedy = "to spare this, in master: GRANT VIEW ANY DATABASE to the login";
+                let doubt = Some(replica.doubt_of(name, reason, self.survey.now.local, Some(remedy)));
+                writes.push(self.write(state, Replica { doubt, ..replica.clone() }, Vec::new()));
+            }
+        }
+        self.commit(writes).await.map(drop)
     }
 
     /// Asked before a survey, so that the survey's head is a barrier for each mark returned.
@@ -254,8 +287,11 @@ impl Pass<'_> {
                     }
                 }
                 Ok(Copied::Lost) => {
-                    let (state, replica) = self.followed(&name);
-                    self.commit(vec![copy_afresh(state, replica)]).await?;
+                    let write = match self.count_change(&name) {
+                        Ok(()) => Some(self.followed(&name)).map(|(state, replica)| copy_afresh(state, replica)),
+                        Err(error) => self.blame(&name, error)?,
+                    };
+                    self.commit(write.into_iter().collect()).await?;
                     break;
                 }
                 Err(error) => {
@@ -304,7 +340,7 @@ impl Pass<'_> {
         for (name, follower) in &self.followers {
             let (state, replica) = self.followed(name);
             let is_ready = replica.unsettled.as_ref().is_some_and(&ready) && !awaits_switch(replica);
-            if !is_ready || (replica.load.is_none() && !is_settled) {
+            if !is_ready || (replica.load.is_none() && !is_settled) || replica.capture.ddl.has_spoilt_copy {
                 continue;
             }
             let mut clock = replica.clock;
@@ -314,7 +350,7 @@ impl Pass<'_> {
             let action = replica.load.as_ref().map(|load| {
                 let rescue =
                     (load.rescue && replica.layout.mode != Mode::History && replica.layout.storage != Storage::Events)
-                        .then(|| rescue_table(&replica.layout.target, state.version));
+                        .then(|| self.inventory.rescue_table(&replica.layout.target, state.version));
                 rescues.extend(rescue.clone().map(|table| (name.clone(), table)));
                 let is_key_unique = follower.reading.is_key_unique();
                 Action::Publish {
@@ -341,6 +377,16 @@ impl Pass<'_> {
 
     async fn stop_waiting(&mut self) -> Result<()> {
         self.publish(|_| true, false).await?;
+        let pending = self.followers.keys().filter(|name| self.followed(name).1.load.is_some()).map(|name| {
+            let message = "it needs a new copy, which waits until the source has logged what came before";
+            Alert::new(
+                AlertKind::ReloadPending,
+                name,
+                message,
+                "the next run goes on; see that capture, or stamping, is running",
+            )
+        });
+        Vec::from_iter(pending).iter().for_each(|alert| self.raise(alert));
         let mut writes = Vec::new();
         for name in std::mem::take(&mut self.awaiting_capture) {
             if !self.followers.contains_key(&name) {
@@ -360,11 +406,4 @@ fn copy_afresh(state: &TableState, replica: &Replica) -> Write {
     let load = replica.load.clone().map(|load| Load { progress: Progress::After(None), rows: 0, ..load });
     let replica = Replica { load, unsettled: None, generation: replica.generation + 1, ..replica.clone() };
     Write::new(state, replica, vec![Action::StartLoad])
-}
-
-/// Short enough for any target, and never used twice.
-fn rescue_table(target: &TableName, version: i64) -> TableName {
-    let stem = format!("{}_{}", target.schema, target.table).to_lowercase();
-    let stem: String = stem.char_indices().take_while(|&(at, _)| at < 28).map(|(_, c)| c).collect();
-    TableName::new(STATE_SCHEMA, format!("rescued_{stem}_{}_{version}", chrono::Utc::now().format("%Y%m%d")))
 }

@@ -2,6 +2,7 @@
 
 mod continuity;
 mod dry_run;
+mod exclusions;
 pub mod fold;
 mod frame;
 mod load;
@@ -14,8 +15,8 @@ pub mod retry;
 pub mod selection;
 pub mod shape;
 
-pub use dry_run::{Intent, dry_run, vet};
+pub use dry_run::{Intent, dry_run, foresee, troubles, vet};
 pub use frame::read_changes;
 pub use load::range_rows;
 pub use outcome::{Observer, Outcome, Silent, TableOutcome};
-pub use pass::{Faults, PATIENT_WAIT, Pass};
+pub use pass::{ANOTHER_RUN, Faults, PATIENT_WAIT, Pass};

@@ -16,16 +16,23 @@ use super::{
 };
 use crate::{
     config::Policy,
-    error::{Error, Kind, Result},
-    model::{Alert, AlertKind, Lsn, NamePattern, Replica, Survey, TableName, TableState},
+    error::{Cause, Error, Kind, Result},
+    model::{
+        Alert, AlertKind, Ddl, FORMAT_VERSION, Lsn, NamePattern, Obstacle, Replica, Survey, TableName, TableState, Via,
+    },
     source::{Reading, Source},
     target::{Action, Inventory, Target, Write},
+    wait,
 };
 
 /// How long a scheduled run waits for the lock: only as long as a server takes to notice that its holder is dead.
 const BRIEF_WAIT: Duration = Duration::from_secs(1);
+pub const ANOTHER_RUN: &str = "the warehouse's lock, which another run may hold";
 /// How long a command that a person gave waits for its turn.
 pub const PATIENT_WAIT: Duration = Duration::from_secs(60);
+
+/// A table whose plan changes, or whose copy begins, more often than this in one pass is held.
+const MOST_CHANGES: usize = 50;
 
 pub type Faults = BTreeMap<TableName, Alert>;
 
@@ -33,6 +40,7 @@ pub type Faults = BTreeMap<TableName, Alert>;
 pub(super) struct Follower {
     pub reading: Reading,
     pub until: Option<Lsn>,
+    pub ddl: Ddl,
 }
 
 pub struct Pass<'a> {
@@ -61,6 +69,10 @@ pub struct Pass<'a> {
     pub(super) last_poll: Option<Instant>,
     /// The tables that this pass has polled. One that is replaced whole needs no second time.
     pub(super) refreshed: BTreeSet<TableName>,
+    /// How often each table's plan has changed, or its copy begun again.
+    changes: BTreeMap<TableName, usize>,
+    /// No connection to the source has been lost since the last pass, so it has not been restored.
+    pub has_kept_contact: bool,
     pub outcome: Outcome,
     /// The last survey.
     pub survey: Survey,
@@ -91,6 +103,8 @@ impl<'a> Pass<'a> {
             splits_polls: false,
             last_poll: None,
             refreshed: BTreeSet::new(),
+            changes: BTreeMap::new(),
+            has_kept_contact: false,
             outcome: Outcome::default(),
             survey: Survey::default(),
         }
@@ -111,6 +125,7 @@ impl<'a> Pass<'a> {
             let Err(error) = self.attempt().await else { break Ok(()) };
             // Whether the last commit went through is unknown, so all is read again.
             self.source.reset();
+            self.has_kept_contact = false;
             self.target.disconnect().await;
             if let Err(error) = self.backoff.pause_after(error).await {
                 break Err(error.about_the_run());
@@ -127,15 +142,31 @@ impl<'a> Pass<'a> {
     async fn attempt(&mut self) -> Result<()> {
         self.groups = self.find_groups().await?;
         let patience = if self.reloads.is_empty() { BRIEF_WAIT } else { PATIENT_WAIT };
-        self.target.lock(&self.policy.locks(&self.groups), patience).await?;
+        wait::blocked_by(ANOTHER_RUN, self.target.lock(&self.policy.locks(&self.groups), patience)).await?;
         self.inventory = self.target.inventory().await?;
         self.observer.positions(&Vec::from_iter(self.states()));
+        let outdated = self.states().filter(|state| state.format < FORMAT_VERSION);
+        self.commit(outdated.map(|state| Write::of_state(state.clone())).collect()).await?;
         self.finish_loads_and_catch_up().await?;
         let recovered = self.followers.keys().map(|name| &self.inventory.states[name]);
         let recovered = recovered.filter(|state| state.hold.is_some() || state.dormant);
         let writes =
             recovered.filter_map(|state| Some(Write::new(state, state.replica.clone()?, Vec::new()))).collect();
-        self.commit(writes).await.map(drop)
+        self.commit(writes).await?;
+        self.remove_excluded().await?;
+        let doubts = self.followers.keys().filter_map(|name| self.followed(name).1.doubt.clone());
+        Vec::from_iter(doubts).iter().for_each(|alert| self.raise(alert));
+        Ok(())
+    }
+
+    /// Counts one more change of plan for a table. Past the limit, gives the error to hold it with.
+    pub(super) fn count_change(&mut self, name: &TableName) -> Result<()> {
+        let count = self.changes.entry(name.clone()).or_default();
+        *count += 1;
+        if *count <= MOST_CHANGES {
+            return Ok(());
+        }
+        Err(Error::refused("it keeps being altered while it is read").remedy("the next run tries again"))
     }
 
     /// In a shard every table can be a group, and only the source knows the tables.
@@ -156,7 +187,8 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) async fn take_survey(&mut self) -> Result<()> {
-        self.survey = selection::survey(&*self.source, &self.inventory, None).await?;
+        self.survey =
+            wait::busy_with("the source's catalog", selection::survey(&*self.source, &self.inventory, None)).await?;
         self.backoff.note_contact();
         let selected = selection::select(self.policy, &self.survey, &self.inventory);
         if !self.reloads.is_empty() {
@@ -188,17 +220,25 @@ impl<'a> Pass<'a> {
             super::vet(&*self.source, &mut plans).await?;
             let (mut changed, mut upkeeps) = (Vec::new(), Vec::new());
             for (name, mut plan) in plans {
+                if matches!(plan.step, Step::Change { .. })
+                    && let Err(error) = self.count_change(&name)
+                {
+                    self.faults.entry(name.clone()).or_insert(Alert::held(&name, error));
+                }
                 if let Some(fault) = self.faults.get(&name) {
                     plan = Plan { step: Step::Hold(fault.clone()), alerts: Vec::new(), upkeep: None };
                 }
                 plan.alerts.iter().for_each(|alert| self.raise(alert));
                 upkeeps.extend(plan.upkeep.filter(|_| !kept_up.contains(&name)).map(|upkeep| (name.clone(), upkeep)));
-                changed.extend(matches!(plan.step, Step::Change { .. }).then(|| name.clone()));
+                if let Step::Change { actions, .. } = &plan.step {
+                    // A rename comes before the reload that was asked for.
+                    changed.push((name.clone(), !matches!(actions[..], [Action::Rename { .. }, ..])));
+                }
                 writes.extend(self.take_step(name, plan.step));
             }
             self.commit(writes).await?;
             if !changed.is_empty() {
-                self.forced.retain(|name| !changed.contains(name));
+                self.forced.retain(|name| !changed.contains(&(name.clone(), true)));
                 continue;
             }
             let count = kept_up.len();
@@ -231,15 +271,23 @@ impl<'a> Pass<'a> {
     fn take_step(&mut self, name: TableName, step: Step) -> Option<Write> {
         let state = self.inventory.state(&name).into_owned();
         match step {
-            Step::Change { replica, actions } => return Some(self.write(&state, *replica, actions)),
+            Step::Change { replica, actions } => {
+                let is_rename = matches!(actions[..], [Action::Rename { .. }, ..]);
+                let mut write = self.write(&state, *replica, actions);
+                // It says nothing of what holds the table.
+                if is_rename {
+                    write.state.hold = state.hold;
+                }
+                return Some(write);
+            }
             Step::Hold(alert) => return self.hold(&state, alert),
-            Step::Follow { reading, until } => {
+            Step::Follow { reading, until, ddl } => {
                 let cause = state.replica.and_then(|replica| replica.load?.cause);
                 cause.iter().for_each(|alert| self.raise(alert));
                 if until.is_some() {
                     self.awaiting_capture.insert(name.clone());
                 }
-                self.followers.insert(name, Follower { reading, until });
+                self.followers.insert(name, Follower { reading, until, ddl });
             }
             Step::AwaitCapture => {
                 let hold = Alert::held(&name, plan::capture_has_not_run());
@@ -298,11 +346,30 @@ impl<'a> Pass<'a> {
         if error.kind != Kind::Refused {
             return Err(error);
         }
+        let obstacle = (error.cause == Cause::DuplicateKeys).then_some(Obstacle::DuplicateKeys);
+        Ok(self.hold_for_the_pass(name, error, obstacle))
+    }
+
+    /// As [`Pass::blame`], for an error in reading a table's changes, which a later run may well meet again.
+    pub(super) fn blame_change(&mut self, name: &TableName, error: Error) -> Result<Option<Write>> {
+        if error.kind != Kind::Refused || error.cause != Cause::Other {
+            return self.blame(name, error);
+        }
+        Ok(self.hold_for_the_pass(name, error, Some(Obstacle::UnreadableChange)))
+    }
+
+    fn hold_for_the_pass(&mut self, name: &TableName, error: Error, obstacle: Option<Obstacle>) -> Option<Write> {
         let alert = Alert::held(name, error);
         self.followers.remove(name);
         self.faults.insert(name.clone(), alert.clone());
-        let state = self.inventory.state(name).into_owned();
-        Ok(self.hold(&state, alert))
+        let mut state = self.inventory.state(name).into_owned();
+        // A table that is replaced whole has no changes to get past, once it has been published.
+        let is_whole = |replica: &Replica| replica.via() == Via::Full && replica.load.is_none();
+        match state.replica.as_mut().filter(|it| obstacle.is_some() && it.obstacle != obstacle && !is_whole(it)) {
+            Some(replica) => replica.obstacle = obstacle,
+            None => return self.hold(&state, alert),
+        }
+        self.hold(&state, alert).or(Some(Write::of_state(state)))
     }
 
     /// Commits the writes together, less those that the target refuses. Returns the tables that were refused.
@@ -317,8 +384,10 @@ impl<'a> Pass<'a> {
             return Ok(refused);
         }
         writes.iter_mut().for_each(|write| write.group = self.group_of(&write.state.name));
-        while let Err(error) = self.target.commit(&mut writes).await {
-            let Some(name) = error.table.clone().filter(|_| !(error.is_oversized && is_divisible)) else {
+        while let Err(error) =
+            wait::busy_with("the warehouse to take the changes", self.target.commit(&mut writes)).await
+        {
+            let Some(name) = error.table.clone().filter(|_| !(error.cause == Cause::Oversized && is_divisible)) else {
                 return Err(error);
             };
             writes.retain(|write| write.state.name != name);
@@ -329,6 +398,13 @@ impl<'a> Pass<'a> {
         writes.into_iter().for_each(|write| self.inventory.record(write));
         self.observer.positions(&Vec::from_iter(self.states()));
         Ok(refused)
+    }
+
+    /// A follower's replica, with what its plan has learnt.
+    pub(super) fn planned(&self, name: &TableName) -> Replica {
+        let mut replica = self.followed(name).1.clone();
+        replica.capture.ddl = self.followers[name].ddl;
+        replica
     }
 
     /// A follower's state and replica.

@@ -10,13 +10,13 @@ use tokio::{
 
 use super::{
     Pass,
-    fold::{self, fold},
+    fold::{self, Fold, Method, fold},
     outcome::substitution_alert,
     plan::Step,
     poll, selection,
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     model::{
         Layout, Replica, Storage, Survey, TableName, Timeline, Via,
         change::{self, Changes, Operation},
@@ -33,6 +33,9 @@ pub(super) struct Harvest<V> {
     /// For the table, in its mode, and for a load.
     applied: Option<V>,
     kept: Option<V>,
+    /// Where no index enforces the key: the keys that the table must not have yet, and for a load every image.
+    new_keys: Option<V>,
+    images: Option<V>,
     /// In place of either, all rows of a table that is replaced whole, or changes that go out as they are.
     whole: Option<Spool>,
     events: Option<Events>,
@@ -58,6 +61,8 @@ impl Folded {
         let mut folded = Self {
             applied: None,
             kept: None,
+            new_keys: None,
+            images: None,
             whole: None,
             events: None,
             whole_rows: 0,
@@ -73,10 +78,25 @@ impl Folded {
                 folded.events = Some(Events { changes: rows, timeline });
             }
             timeline => {
-                let mut fold =
-                    |layout: &Layout| aside(|| fold(&mut rows, layout, reading.old_images, timeline.as_ref(), memory));
-                folded.applied = replica.feeds_table().then(|| fold(&reading.layout)).transpose()?;
-                folded.kept = replica.load.is_some().then(|| fold(&reading.layout.mirrored())).transpose()?;
+                let layout = &*reading.layout;
+                // The index can have been away for a while, unless it is the one that CDC goes by.
+                let lacked_index = !reading.is_cdc_key && replica.capture.ddl.noticed.is_some();
+                let checks_key =
+                    matches!(reading.via(), Via::Cdc | Via::FramedLog) && (layout.is_key_unenforced || lacked_index);
+                let (old_images, is_table_stale) = (reading.old_images, replica.is_stale());
+                let method = Method { old_images, timeline: timeline.as_ref(), checks_key, is_table_stale };
+                if replica.feeds_table() {
+                    let Fold { verdicts, new_keys } = aside(|| fold(&mut rows, layout, method, memory))?;
+                    let is_at_its_position = !is_table_stale && (replica.load.is_some() || replica.unsettled.is_none());
+                    let can_tell = new_keys.rows.rows() > 0
+                        && (is_at_its_position || (layout.is_key_unenforced && !is_table_stale));
+                    (folded.applied, folded.new_keys) = (Some(verdicts), can_tell.then_some(new_keys));
+                }
+                if replica.load.is_some() {
+                    folded.kept = Some(aside(|| fold(&mut rows, &layout.mirrored(), method, memory))?.verdicts);
+                    let is_witnessed = layout.is_key_unenforced && reading.via() == Via::Cdc;
+                    folded.images = is_witnessed.then(|| fold::images(&mut rows, &layout.mirrored())).transpose()?;
+                }
             }
         }
         Ok(Self { millis: started.elapsed().as_millis() as u64, ..folded })
@@ -115,9 +135,12 @@ impl Read {
         next.changes_applied += self.counts().0 + self.counts().1;
         next.read_millis = self.millis;
         match (self.whole.take(), self.events.take()) {
-            (Some(rows), _) => poll::replacement(reading, rows, next.clock.utc),
+            (Some(rows), _) => poll::replacement(reading, rows, next.clock.utc, None),
             (_, Some(events)) => vec![Action::Send(Box::new(events))],
-            _ => self.applied.map(Action::Apply).into_iter().chain(self.kept.map(Action::Keep)).collect(),
+            _ => [self.applied.map(Action::Apply), self.kept.map(Action::Keep), self.images.map(Action::Witness)]
+                .into_iter()
+                .flatten()
+                .collect(),
         }
     }
 }
@@ -129,18 +152,39 @@ impl Pass<'_> {
     }
 
     pub(super) async fn stage(&mut self, reading: &Reading, folded: Folded) -> Result<Read> {
-        let Folded { applied, kept, whole, events, whole_rows, event_counts, substituted, millis } = folded;
-        let mut read = Read { applied: None, kept: None, whole, events, whole_rows, event_counts, substituted, millis };
+        let Folded { applied, kept, new_keys, images, whole, events, whole_rows, event_counts, substituted, millis } =
+            folded;
+        let mut read = Read {
+            applied: None,
+            kept: None,
+            new_keys: None,
+            images: None,
+            whole,
+            events,
+            whole_rows,
+            event_counts,
+            substituted,
+            millis,
+        };
+        if let Some(keys) = new_keys {
+            let staged = self.target.stage(&reading.layout, keys).await?;
+            if self.target.has_any(&reading.layout, staged).await? {
+                return Err(Error::duplicate_keys());
+            }
+        }
+        if let Some(images) = images {
+            read.images = Some(self.target.stage(&reading.layout.mirrored(), images).await?);
+        }
         if let Some(verdicts) = applied {
             let mut staged = self.target.stage(&reading.layout, verdicts).await?;
             if reading.via().is_polled() {
-                staged = self.target.sift(&reading.layout, staged, reading.via() != Via::FramedLog).await?;
+                staged = self.target.sift(&reading.layout, staged, reading.via().gives_states()).await?;
             }
             read.applied = Some(staged);
         }
         if let Some(verdicts) = kept {
             let staged = self.target.stage(&reading.layout.mirrored(), verdicts).await?;
-            read.kept = Some(Staged { are_states: reading.via().misses_deletes(), ..staged });
+            read.kept = Some(Staged { are_states: reading.via().gives_states(), ..staged });
         }
         Ok(read)
     }

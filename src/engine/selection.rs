@@ -6,7 +6,7 @@ use super::plan::{Plan, Planner, Step};
 use crate::{
     config::{OnGap, Policy, TableRule},
     error::{Error, Result},
-    model::{Alert, AlertKind, Commit, NamePattern, Survey, TableName, TableState},
+    model::{Alert, AlertKind, Commit, NamePattern, SourceTable, Survey, TableName, TableState},
     source::Source,
     target::Inventory,
 };
@@ -18,16 +18,33 @@ const AUTOMATIC_RELOAD_BYTES: u64 = 10 << 30;
 pub async fn survey(source: &dyn Source, inventory: &Inventory, also: Option<Commit>) -> Result<Survey> {
     let replicas = || inventory.states.values().filter_map(|state| state.replica.as_ref());
     let commits: Vec<_> = replicas().filter_map(|replica| replica.position.anchor).chain(also).collect();
-    source.survey(&commits, &replicas().map(|replica| &replica.capture).collect::<Vec<_>>()).await
+    let mut survey = source.survey(&commits, &replicas().map(|replica| &replica.capture).collect::<Vec<_>>()).await?;
+    // The catalog is as silent of a table that the login has lost its right on as of one that was dropped.
+    let missing = inventory.states.values().filter(|state| !survey.tables.contains_key(&state.name));
+    let missing: Vec<_> =
+        missing.filter_map(|state| Some((&state.name, state.replica.as_ref()?.capture.table_id))).collect();
+    if !missing.is_empty() {
+        let hidden = source.hidden(&Vec::from_iter(missing.iter().map(|(name, _)| *name))).await?;
+        for ((name, id), _) in missing.into_iter().zip(hidden).filter(|(_, is_hidden)| *is_hidden) {
+            survey.tables.insert(name.clone(), SourceTable { id, is_hidden: true, ..SourceTable::default() });
+        }
+    }
+    Ok(survey)
 }
 
-/// The tables that a rule matches and that have CDC or are polled, and those that a rule names outright, even if they cannot be followed.
+/// The tables that a rule matches and that have CDC, are polled or have been followed, and those that a rule names
+/// outright. Some of them may be past following.
 pub fn select<'a>(policy: &'a Policy, survey: &Survey, inventory: &Inventory) -> BTreeMap<TableName, &'a TableRule> {
     let mut selected = BTreeMap::new();
-    for (name, table) in survey.tables.iter().filter(|(_, table)| table.tracked || !table.columns.is_empty()) {
-        let rule = policy.rules.find(name, survey.case_sensitive);
-        selected
-            .extend(rule.filter(|rule| table.tracked || rule.polls(table.is_view)).map(|rule| (name.clone(), rule)));
+    for (name, table) in &survey.tables {
+        let was_followed = inventory.states.get(name).is_some_and(|state| state.replica.is_some());
+        if table.tracked || was_followed || !table.columns.is_empty() {
+            let is_taken =
+                |rule: &&TableRule| table.tracked || rule.polls(table.is_view) || (was_followed && !table.is_view);
+            selected.extend(
+                policy.rules.find(name, survey.case_sensitive).filter(is_taken).map(|rule| (name.clone(), rule)),
+            );
+        }
     }
     for (rule, typed) in policy.rules.selecting().filter_map(|rule| Some((rule, rule.name.exact()?))) {
         if !selected.contains_key(&typed) {
@@ -106,8 +123,8 @@ pub fn farewell(state: &TableState, policy: &Policy, survey: &Survey) -> Alert {
     let (kind, cause) = match renamed {
         _ if !selects(&state.name) => (AlertKind::Deselected, "the config no longer selects it".into()),
         Some((name, _)) => (AlertKind::SchemaChange, format!("it has been renamed, and goes on as {name}")),
-        None if survey.tables.contains_key(&state.name) => (AlertKind::Vanished, "CDC has been disabled on it".into()),
-        None => (AlertKind::Vanished, "it has been dropped, or the login may no longer see it".into()),
+        None if survey.tables.contains_key(&state.name) => (AlertKind::Deselected, "a pattern selects no view".into()),
+        None => (AlertKind::Vanished, "it has been dropped".into()),
     };
     let message = format!("{cause}; its table in the warehouse stays as it is");
     Alert::new(kind, &state.name, message, "if that is meant, drop the warehouse's table once nobody needs it")

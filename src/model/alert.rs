@@ -17,10 +17,14 @@ pub enum AlertKind {
     Held,
     /// A table was adopted, and has not been compared with the source yet.
     Unproven,
+    /// Values of an excluded column can still be read in the warehouse.
+    Exposed,
+    /// A table needs a new copy, which has to wait for capture.
+    ReloadPending,
     Drift,
     Repaired,
     Unverified,
-    /// A table that was followed has lost its capture instance, or is gone.
+    /// A table that was followed has been dropped.
     Vanished,
     Deselected,
     SchemaChange,
@@ -39,14 +43,18 @@ pub enum AlertKind {
     LogGrowing,
     Lag,
     RunFailed,
+    /// A process under `--follow` has made no progress for a while.
+    Stuck,
     ReconcileFailed,
 }
 
 impl AlertKind {
-    /// Whether a run that raises this ends with exit code 3.
+    /// Whether the warehouse is wrong, stale or unproven while this is open. Every exit code, `/health`, the metrics
+    /// and the heartbeat go by it.
     pub fn needs_attention(self) -> bool {
         use AlertKind::*;
-        matches!(self, Gap | Held | Drift | Unverified | Vanished | CaptureStalled | StampingStalled)
+        matches!(self, Gap | Held | Exposed | ReloadPending | Drift | Unverified | Vanished)
+            || matches!(self, CaptureStalled | StampingStalled | Lag | RunFailed | Stuck)
             || self.outlasts_its_cause()
     }
 

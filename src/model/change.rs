@@ -17,6 +17,9 @@ pub enum Operation {
     AfterUpdate = 4,
 }
 
+/// In place of an operation, a poll's word that several rows have this key.
+pub const SHARED_KEY: i32 = 9;
+
 /// What a target must do about one key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -97,6 +100,7 @@ impl<'a> Changes<'a> {
             2 => Operation::Insert,
             3 => Operation::BeforeUpdate,
             4 => Operation::AfterUpdate,
+            SHARED_KEY => return Err(Error::duplicate_keys()),
             _ => return Err(Error::refused("a change has an operation other than insert, update or delete")),
         };
         Ok(Change { commit: Lsn::from_bytes(*commit), sequence: Lsn::from_bytes(*sequence), operation })

@@ -17,6 +17,12 @@ pub struct Check {
     #[serde(flatten)]
     pub drift: Drift,
     pub reason: Option<String>,
+    /// It was not compared because `sync` has work to do on it, and `sync` tells of that.
+    #[serde(default)]
+    pub awaits_sync: bool,
+    /// Has the rows that were removed or overwritten, as they were.
+    #[serde(default)]
+    pub saved_in: Option<String>,
     /// For a table whose polls cannot see deletes: when a comparison last removed what the source had deleted.
     pub deletes_removed_at: Option<DateTime<Utc>>,
 }
@@ -80,7 +86,20 @@ impl Check {
             rows: 0,
             drift: Drift::default(),
             reason,
+            awaits_sync: false,
+            saved_in: None,
             deletes_removed_at: None,
+        }
+    }
+
+    /// The alert that stands until the table is compared or loaded again.
+    pub fn standing_alert(&self) -> Option<Alert> {
+        match self.result {
+            // Drift that could not be looked for again has not gone.
+            Finding::Unverified if self.drift.total() > 0 => {
+                Self { result: Finding::Drift, reason: None, ..self.clone() }.alert()
+            }
+            _ => self.alert().filter(|alert| alert.kind.needs_attention() && !self.awaits_sync),
         }
     }
 
@@ -100,7 +119,12 @@ impl Check {
             ),
             (Finding::Repaired, _) => (
                 AlertKind::Repaired,
-                format!("rows differed from the source and were mended: {keys}"),
+                format!(
+                    "rows differed from the source and were mended: {keys}{}",
+                    self.saved_in
+                        .as_ref()
+                        .map_or(String::new(), |table| format!("; the old rows are saved in {table}"))
+                ),
                 "find out what else writes to the warehouse's table".into(),
             ),
             (Finding::Unverified, reason) => (

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::TableName;
+use crate::model::{TableName, redact};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -20,20 +20,37 @@ pub enum Kind {
     Failed,
 }
 
+/// The causes that some caller deals with in a way of its own.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Cause {
+    #[default]
+    Other,
+    /// Two rows have, or had, one key.
+    DuplicateKeys,
+    /// Somebody else's lock outlasted the wait for it.
+    LockTimeout,
+    UnknownColumn,
+    /// A constraint or unique index in the warehouse refuses a row; with its table, if the server names it.
+    Constraint(Option<Box<TableName>>),
+    /// The target might take the same changes in smaller frames.
+    Oversized,
+    /// A table cannot be compared before `sync` has done its work on it.
+    AwaitsSync,
+}
+
 #[derive(Clone, Debug)]
 pub struct Error {
     pub kind: Kind,
+    pub cause: Cause,
     pub message: String,
     pub remedy: Option<String>,
     /// The table at fault, where one call served several.
     pub table: Option<TableName>,
-    /// The target might take the same changes in smaller frames.
-    pub is_oversized: bool,
 }
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), remedy: None, table: None, is_oversized: false }
+        Self { kind, cause: Cause::Other, message: message.into(), remedy: None, table: None }
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -54,6 +71,25 @@ impl Error {
 
     pub fn remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    pub fn because(self, cause: Cause) -> Self {
+        Self { cause, ..self }
+    }
+
+    pub fn duplicate_keys() -> Self {
+        Self::refused("several rows have, or had, the same key").because(Cause::DuplicateKeys).remedy(
+            "set `key` for this table to columns that are unique and never NULL, or mend the rows and `wakeline reload` it",
+        )
+    }
+
+    /// For an error of a statement on one table, whose lock must not keep the other tables waiting.
+    pub fn blaming_its_lock(self) -> Self {
+        if self.cause != Cause::LockTimeout {
+            return self;
+        }
+        Self { kind: Kind::Refused, ..self }
+            .remedy("end the transaction that has the table locked; the next run tries again")
     }
 
     pub fn during(self, context: impl fmt::Display) -> Self {
@@ -86,7 +122,9 @@ impl From<arrow::error::ArrowError> for Error {
                 Self::failed(format!("cannot use a temporary file: {cause}"))
                     .remedy("free some space in the temporary folder, or name another in TMPDIR (TMP on Windows)")
             }
-            other => Self::refused(other.to_string()),
+            other => {
+                Self::refused(format!("a value cannot be converted: {}", redact::before_values(&other.to_string())))
+            }
         }
     }
 }

@@ -1,6 +1,71 @@
 //! The T-SQL of filters and derived columns: enough of a look to know that it is one expression, which gives the same
 //! answer for a row whenever and wherever it is asked. The source does the rest.
 
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::digest;
+
+/// T-SQL that the source evaluates. Its text can hold a salt or a customer's number, so only a digest is stored.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "StoredExpression")]
+pub struct Expression {
+    digest: String,
+    /// As [`Mentions::names`].
+    pub names: Vec<String>,
+    #[serde(skip)]
+    text: Option<Arc<str>>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum StoredExpression {
+    Digest { digest: String, names: Vec<String> },
+    Format1(String),
+}
+
+impl From<StoredExpression> for Expression {
+    fn from(stored: StoredExpression) -> Self {
+        match stored {
+            StoredExpression::Digest { digest, names } => Self { digest, names, text: None },
+            StoredExpression::Format1(text) => Self { text: None, ..Self::new(&text) },
+        }
+    }
+}
+
+impl Expression {
+    pub fn new(text: &str) -> Self {
+        Self { digest: digest(&[text]), names: mentions(text).unwrap_or_default().names, text: Some(text.into()) }
+    }
+
+    /// Not so of one that was read from the state.
+    pub fn has_text(&self) -> bool {
+        self.text.is_some()
+    }
+}
+
+impl PartialEq for Expression {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest == other.digest
+    }
+}
+
+impl Eq for Expression {}
+
+impl fmt::Debug for Expression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.digest)
+    }
+}
+
+/// The T-SQL.
+impl fmt::Display for Expression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.text.as_deref().expect("the source is read with the config's expressions, not the state's"))
+    }
+}
+
 /// With these, a row's answer could change without any change to the row.
 const NOT_OF_THE_ROW: &[&str] = &[
     "app_name",

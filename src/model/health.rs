@@ -27,6 +27,7 @@ pub struct Health {
     /// In the last scan; `None` if the login cannot see the scans.
     pub scan_errors: Option<i32>,
     pub capture_error: Option<String>,
+    pub capture_error_number: Option<u32>,
     pub latency_seconds: Option<i64>,
     /// `max text repl size`; -1 is none.
     pub text_limit: Option<i64>,

@@ -12,7 +12,7 @@ use arrow::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Mode, SqlType, TableName, bracket, utf16::Nul};
+use super::{Expression, Mode, SqlType, TableName, bracket, utf16::Nul};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
@@ -31,8 +31,7 @@ pub struct Column {
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
     Column(String),
-    /// T-SQL, which the source evaluates.
-    Expression(String),
+    Expression(Expression),
 }
 
 impl Origin {
@@ -46,10 +45,68 @@ impl Origin {
 }
 
 impl Column {
+    /// The `id` of a derived column. No column of the source has it.
+    pub const DERIVED: i32 = -1;
+
+    pub fn is_derived(&self) -> bool {
+        self.id == Self::DERIVED
+    }
+
     pub fn new(name: impl Into<String>, id: i32, declared: SqlType) -> Self {
         let name = name.into();
         Self { origin: Origin::Column(name.clone()), name, id, carried: declared.clone(), declared }
     }
+}
+
+/// A column of the source that a filter or an expression reads. What it gives depends on the column's type.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Input {
+    pub name: String,
+    pub id: i32,
+    pub declared: SqlType,
+}
+
+/// A column of the source that the config leaves out. Names are in lower case.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Excluded {
+    pub id: i32,
+    pub name: String,
+    /// What `rename` would call it.
+    pub stored_name: String,
+}
+
+/// A column of ours that the target table still has, but that is no longer written.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredRetired")]
+pub struct Retired {
+    pub name: String,
+    /// The source's columns that its values came from, in lower case.
+    pub sources: Vec<String>,
+    pub is_emptied: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum StoredRetired {
+    Whole { name: String, sources: Vec<String>, is_emptied: bool },
+    Format1(String),
+}
+
+impl From<StoredRetired> for Retired {
+    fn from(stored: StoredRetired) -> Self {
+        match stored {
+            StoredRetired::Whole { name, sources, is_emptied } => Self { name, sources, is_emptied },
+            StoredRetired::Format1(name) => {
+                let of_companion = name.strip_prefix("_wl_").and_then(|rest| Some(rest.rsplit_once('_')?.0));
+                Self { sources: vec![of_companion.unwrap_or(&name).to_lowercase()], name, is_emptied: false }
+            }
+        }
+    }
+}
+
+/// The name that a column is kept under when its own is needed for other values.
+pub fn displaced_name(name: &str, version: impl std::fmt::Display) -> String {
+    format!("_wl_old_{}_{version}", &name[..name.ceil_char_boundary(36.min(name.len()))])
 }
 
 /// How a target keeps the values that need companions.
@@ -111,14 +168,20 @@ pub struct Layout {
     pub columns: Vec<Column>,
     /// Indexes into `columns`.
     pub key: Vec<usize>,
+    /// No index of the source keeps two rows from having one key.
+    #[serde(default)]
+    pub is_key_unenforced: bool,
     pub storage: Storage,
     pub mode: Mode,
-    /// T-SQL, which the source evaluates.
-    pub filter: Option<String>,
+    pub filter: Option<Expression>,
     /// The source's columns that the filter and the derived columns use, in lower case.
     pub uses: Vec<String>,
-    /// Columns of ours that the target table still has, but that are no longer written.
-    pub retired: Vec<String>,
+    /// Those, and the ones that computed columns use.
+    #[serde(default)]
+    pub inputs: Vec<Input>,
+    #[serde(default)]
+    pub excluded: Vec<Excluded>,
+    pub retired: Vec<Retired>,
 }
 
 impl Part {
@@ -131,7 +194,40 @@ impl Part {
 impl Layout {
     /// A mirror of all rows.
     pub fn new(target: TableName, columns: Vec<Column>, key: Vec<usize>, storage: Storage) -> Self {
-        Self { target, columns, key, storage, mode: Mode::Mirror, filter: None, uses: Vec::new(), retired: Vec::new() }
+        Self {
+            target,
+            columns,
+            key,
+            is_key_unenforced: false,
+            storage,
+            mode: Mode::Mirror,
+            filter: None,
+            uses: Vec::new(),
+            inputs: Vec::new(),
+            excluded: Vec::new(),
+            retired: Vec::new(),
+        }
+    }
+
+    /// The filter, and those of the derived and computed columns.
+    pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        let of_columns = self.columns.iter().filter_map(|column| match &column.origin {
+            Origin::Expression(expression) => Some(expression),
+            Origin::Column(_) => None,
+        });
+        self.filter.iter().chain(of_columns)
+    }
+
+    /// The retired columns whose values came from a column that is now excluded.
+    pub fn retired_and_excluded(&self) -> impl Iterator<Item = &Retired> {
+        let is_excluded = |name: &String| self.excluded.iter().any(|it| it.name == *name || it.stored_name == *name);
+        self.retired.iter().filter(move |retired| retired.sources.iter().any(is_excluded))
+    }
+
+    /// Whether CDC gives a column's value in old images as well as in new ones.
+    pub fn is_in_every_image(&self, column: usize) -> bool {
+        let Column { origin, declared, .. } = &self.columns[column];
+        matches!(origin, Origin::Column(_)) && declared.key_bytes().is_some()
     }
 
     /// A field per column, in order, and then the companions.

@@ -28,6 +28,11 @@ impl Via {
         self != Self::Cdc
     }
 
+    /// Whether it tells what rows are now, and not how they came to be so.
+    pub fn gives_states(self) -> bool {
+        !matches!(self, Self::Cdc | Self::FramedLog)
+    }
+
     pub fn goes_by_time(self) -> bool {
         matches!(self, Self::Timestamp | Self::Window | Self::LaggedWindow)
     }

@@ -5,10 +5,16 @@ use std::sync::Arc;
 use chrono::NaiveDateTime;
 use serde::{Deserialize, Serialize};
 
-use super::{Alert, AlertKind, Clock, Commit, Identity, Layout, Lsn, Partition, Poll, Storage, TableName, Via};
+use super::{Alert, AlertKind, Clock, Commit, Ddl, Identity, Layout, Lsn, Partition, Poll, Storage, TableName, Via};
+
+/// Raised whenever an older binary would misread what a newer one writes.
+pub const FORMAT_VERSION: i64 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableState {
+    /// That in which it is stored. Format 1 does not say, and reads as 0.
+    #[serde(default)]
+    pub format: i64,
     /// The name in the source.
     pub name: TableName,
     /// Raised by every write, so that a stale run changes nothing. 0 before the first.
@@ -22,12 +28,18 @@ pub struct TableState {
 
 impl TableState {
     pub fn new(name: TableName) -> Self {
-        Self { name, version: 0, hold: None, dormant: false, replica: None }
+        Self { format: FORMAT_VERSION, name, version: 0, hold: None, dormant: false, replica: None }
     }
 
     /// Whether it was adopted, and has yet to be compared with the source.
     pub fn is_unproven(&self) -> bool {
         self.hold.as_ref().is_some_and(|hold| hold.kind == AlertKind::Unproven)
+    }
+
+    /// What is wrong with the table until something is done about it.
+    pub fn standing_alerts(&self) -> impl Iterator<Item = &Alert> {
+        let of_replica = self.replica.iter().flat_map(|it| it.doubt.iter().chain(&it.leftovers.alert));
+        self.hold.iter().chain(of_replica).filter(|_| !self.dormant)
     }
 
     /// One word for people. Only a `live` table is as of one commit with the others.
@@ -62,12 +74,55 @@ pub struct Replica {
     /// The ids of the computed columns that cannot be carried, and have been told of.
     #[serde(default)]
     pub left_out: Vec<i32>,
+    #[serde(default)]
+    pub obstacle: Option<Obstacle>,
+    /// Why its rows may differ from the source. A comparison or a new copy settles that.
+    #[serde(default)]
+    pub doubt: Option<Alert>,
+    #[serde(default)]
+    pub leftovers: Leftovers,
     pub changes_applied: u64,
     /// How long its last changes took to read; the slowest tables start first.
     pub read_millis: u64,
 }
 
+/// What lies between the position and the present that no later run can get past, whatever else holds the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Obstacle {
+    /// Two rows had one key. Deleting one would be replayed over both, so only a new copy will do.
+    DuplicateKeys,
+    /// The source refused to give a change, or it could not be used. The cause may yet be removed.
+    UnreadableChange,
+}
+
+/// Where the values of excluded columns may lie, beside the table itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Leftovers {
+    /// Those that the table was kept in before its name in the warehouse changed.
+    pub tables: Vec<TableName>,
+    /// Columns of the source, each with a name that it once had in the warehouse; in lower case.
+    pub aliases: Vec<(String, String)>,
+    /// The excluded columns of which no value has been found.
+    pub cleared: Vec<String>,
+    pub alert: Option<Alert>,
+}
+
 impl Replica {
+    /// The alert for a table that may be wrong, and is too large to copy again on suspicion.
+    pub fn doubt_of(&self, name: &TableName, reason: &str, now: NaiveDateTime, or: Option<&str>) -> Alert {
+        let command = if self.layout.storage == Storage::Events { "reload" } else { "reconcile --repair --table" };
+        let or = or.map_or(String::new(), |or| format!("; {or}"));
+        let message = format!("its rows may differ from the source since {}: {reason}", now.format("%F %T"));
+        Alert::new(AlertKind::Unverified, name, message, format!("run `wakeline {command} {}`{or}", name.as_argument()))
+    }
+
+    /// Whether the table that readers see has missed changes, and so cannot say which rows the source has.
+    pub fn is_stale(&self) -> bool {
+        self.load.as_ref().is_some_and(|load| load.mends_rows)
+    }
+
     pub fn via(&self) -> Via {
         self.poll.as_ref().map_or(Via::Cdc, |poll| poll.method.via)
     }
@@ -106,6 +161,8 @@ pub struct Capture {
     pub instance_id: i32,
     pub created: NaiveDateTime,
     pub column_ids: Vec<i32>,
+    #[serde(default)]
+    pub ddl: Ddl,
 }
 
 /// Every change up to and including `lsn` has been applied.
@@ -126,6 +183,9 @@ pub struct Load {
     pub rescue: bool,
     /// The columns that are new or redefined, and get their values from this load.
     pub filling: Vec<String>,
+    /// The table that it replaces lacks rows that the source has, or has rows that the source lacks.
+    #[serde(default)]
+    pub mends_rows: bool,
     /// From when on an audit or history table has missed changes, by its clock.
     pub gap_from: Option<i64>,
     /// Raised by every run that works on the load, so that a crash cannot hush it up.
@@ -145,8 +205,8 @@ pub enum Replaces {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Progress {
-    /// A partition was switched, or a table changed without an entry in its framed log, and older changes must not be
-    /// replayed over those rows. So the copy begins once the position has passed [`Replica::unsettled`].
+    /// Rows were changed by DDL, or without an entry in a framed log, and older changes must not be replayed over
+    /// those rows. So the copy begins once the position has passed [`Replica::unsettled`].
     AwaitingSwitch,
     /// Every row up to this key is in the side table; none, if there is no key.
     After(Option<RangeBound>),

@@ -91,6 +91,13 @@ pub struct Identity {
 pub struct SourceTable {
     pub id: i32,
     pub is_view: bool,
+    /// A view that is not known to read only this database.
+    pub may_be_remote: bool,
+    /// It exists, and the login may know nothing else of it.
+    pub is_hidden: bool,
+    pub modified: Option<NaiveDateTime>,
+    /// The commit of each change of a captured column's type, where [`super::Ddl::is_pending`].
+    pub retypes: Vec<Lsn>,
     /// A memory-optimized table has no CDC or Change Tracking, and cannot be read under snapshot isolation.
     pub is_in_memory: bool,
     /// CDC is enabled, whether or not the login may read the changes. The rest is filled in only if so, or if it is

@@ -2,9 +2,11 @@
 //! Losing it costs only history, and one repeat of each open alert.
 
 use std::{
-    fs::{self, File},
-    io::{self, Write},
+    collections::HashMap,
+    fs::{self, File, TryLockError},
+    io,
     path::Path,
+    time::{Duration, Instant},
 };
 
 use chrono::{DateTime, DurationRound, NaiveDateTime, TimeDelta, Utc};
@@ -13,9 +15,12 @@ use serde::{Deserialize, Serialize};
 use super::ledger::Ledger;
 use crate::{
     config::Alerting,
-    model::{Check, Finding, Health, Lsn, Poll, Replica, TableName, TableState, Via},
+    error::Error,
+    model::{Alert, AlertKind, Check, Finding, Health, Lsn, Poll, Replica, TableName, TableState, Via},
 };
 
+/// Another run holds the lock only while it writes the file.
+const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 const RUNS_KEPT: usize = 50;
 const SAMPLE_PERIOD: TimeDelta = TimeDelta::minutes(5);
 const SAMPLES_KEPT: TimeDelta = TimeDelta::days(7);
@@ -47,6 +52,9 @@ pub struct TableFacts {
     pub changes_applied: u64,
     pub rows_loaded: Option<u64>,
     pub hold: Option<String>,
+    /// What its state says is wrong with it.
+    #[serde(skip)]
+    pub alerts: Vec<Alert>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,6 +86,7 @@ impl From<&TableState> for TableFacts {
             changes_applied: replica.map_or(0, |replica| replica.changes_applied),
             rows_loaded: replica.and_then(|replica| Some(replica.load.as_ref()?.rows)),
             hold: state.hold.as_ref().map(|hold| hold.message.clone()),
+            alerts: state.standing_alerts().cloned().collect(),
         }
     }
 }
@@ -90,6 +99,8 @@ pub struct Run {
     pub exit_code: u8,
     pub rows: u64,
     pub error: Option<String>,
+    #[serde(skip)]
+    pub failure: Option<Error>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -100,6 +111,13 @@ pub struct Sample {
     pub rows: u64,
 }
 
+impl Run {
+    pub fn alert(&self, kind: AlertKind) -> Option<Alert> {
+        let Error { message, remedy, .. } = self.failure.as_ref()?;
+        Some(Alert::general(kind, message, remedy.as_deref().unwrap_or("run `wakeline check`")))
+    }
+}
+
 impl Journal {
     /// A file that is absent or damaged is an empty journal.
     pub fn read(path: &Path) -> Self {
@@ -107,12 +125,23 @@ impl Journal {
     }
 
     /// Reads, changes and writes the file, while other runs wait.
-    pub fn update<T>(path: &Path, change: impl FnOnce(&mut Self) -> T) -> io::Result<T> {
+    pub fn update<T>(settings: &Alerting, change: impl FnOnce(&mut Self) -> T) -> io::Result<T> {
+        let path = &settings.status_file;
         let lock = File::options().create(true).append(true).read(true).open(path.with_extension("lock"))?;
-        lock.lock()?;
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        while let Err(error) = lock.try_lock() {
+            match error {
+                TryLockError::Error(error) => return Err(error),
+                TryLockError::WouldBlock if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(5)),
+                TryLockError::WouldBlock => return Err(io::Error::other("another process keeps it locked")),
+            }
+        }
         let mut journal = Self::read(path);
         let result = change(&mut journal);
-        replace_file(path, &serde_json::to_vec(&journal)?)?;
+        settings
+            .status_file_kind
+            .write(path, &serde_json::to_string(&journal)?)
+            .map_err(|error| io::Error::other(error.message))?;
         Ok(result)
     }
 
@@ -143,17 +172,33 @@ impl Journal {
         self.samples.retain(|old| at - old.at < SAMPLES_KEPT);
     }
 
-    /// Forgets the drift of the tables that have been loaded again since, or are no longer followed.
+    /// Of each table's comparisons, the latest counts.
+    pub fn add_checks(&mut self, checks: &[Check]) {
+        let mut all = [&self.checks[..], checks].concat();
+        all.sort_by(|a, b| a.name.cmp(&b.name).then(b.at.cmp(&a.at)));
+        all.dedup_by(|older, latest| older.name == latest.name);
+        self.checks = all;
+    }
+
+    /// Forgets what was found wrong with the tables that have been loaded again since, or are no longer followed.
     pub fn drop_outdated_checks(&mut self, settings: &Alerting) {
-        let is_outdated = |check: &mut Check| {
-            let is_reloaded = |facts: &TableFacts| {
-                check.result == Finding::Drift && facts.rows_loaded.is_none() && facts.generation > check.generation
-            };
-            self.tables.iter().any(|facts| facts.name == check.name && (facts.state == "dormant" || is_reloaded(facts)))
+        let tables: HashMap<_, _> = self.tables.iter().map(|facts| (&facts.name, facts)).collect();
+        let is_outdated = |check: &mut Check| match tables.get(&check.name) {
+            Some(facts) if facts.state != "dormant" => {
+                matches!(check.result, Finding::Drift | Finding::Unverified)
+                    && facts.rows_loaded.is_none()
+                    && facts.generation > check.generation
+            }
+            facts => facts.is_some() || self.tables_seen.is_some_and(|seen| seen > check.at),
         };
         for check in self.checks.extract_if(.., is_outdated).collect::<Vec<_>>() {
             self.ledger.clear_but(&[], |alert| alert.kind.is_of_reconcile() && alert.is_about(&check.name), settings);
         }
+    }
+
+    /// What the last comparisons found, and nobody has mended.
+    pub fn alerts_of_checks(&self) -> Vec<Alert> {
+        self.checks.iter().filter_map(Check::standing_alert).collect()
     }
 
     pub fn set_health(&mut self, health: Health) {
@@ -162,14 +207,6 @@ impl Journal {
         }
         self.health = Some(health);
     }
-}
-
-/// Nobody ever reads half of it.
-pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut draft = path.as_os_str().to_owned();
-    draft.push(format!(".{}.tmp", std::process::id()));
-    File::create(&draft)?.write_all(bytes)?;
-    fs::rename(&draft, path)
 }
 
 #[cfg(test)]
@@ -182,7 +219,15 @@ mod tests {
         for quarter in 0..2000 {
             let at = DateTime::UNIX_EPOCH + TimeDelta::minutes(15 * quarter);
             journal.add_run(
-                Run { command: "sync".into(), started: at, seconds: 1.0, exit_code: 0, rows: 1, error: None },
+                Run {
+                    command: "sync".into(),
+                    started: at,
+                    seconds: 1.0,
+                    exit_code: 0,
+                    rows: 1,
+                    error: None,
+                    failure: None,
+                },
                 false,
             );
             journal.add_sample(Sample { at, lag_seconds: 0, rows: 1 });

@@ -46,6 +46,12 @@ struct Parcel {
     leased_until: Option<DateTime<Utc>>,
 }
 
+impl OpenAlert {
+    pub fn new(alert: Alert, now: DateTime<Utc>) -> Self {
+        Self { alert, since: now, told: now }
+    }
+}
+
 /// A condition is the same one however its figures change; an event is not.
 fn is_same(a: &Alert, b: &Alert) -> bool {
     (a.kind, &a.table) == (b.kind, &b.table) && (!a.kind.is_event() || a.message == b.message)
@@ -63,7 +69,7 @@ impl Ledger {
                 open.since
             }
             None => {
-                self.open.push(OpenAlert { alert: alert.clone(), since: now, told: now });
+                self.open.push(OpenAlert::new(alert.clone(), now));
                 now
             }
         };

@@ -1,8 +1,10 @@
 //! Watching runs: their history, the source's health, and telling people of trouble. None of it needs the warehouse.
 
+mod board;
 mod deliver;
 mod journal;
 mod ledger;
+mod look;
 mod status;
 
 use std::{
@@ -13,8 +15,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use board::Board;
 use chrono::Utc;
-pub use journal::{Journal, Run, Sample, TableFacts, replace_file};
+pub use journal::{Journal, Run, Sample, TableFacts};
+pub use look::{Stored, status_now};
 pub use status::{Status, TableStatus, stall};
 
 use crate::{
@@ -25,13 +29,25 @@ use crate::{
 
 /// How soon a long run's alerts go out, and `status` sees its progress.
 const TICK: Duration = Duration::from_secs(2);
-/// How long one process leaves a channel alone after it failed, and between heartbeats.
+/// How long one process leaves a channel or the status file alone after it failed, and between heartbeats.
 const PAUSE: Duration = Duration::from_secs(60);
 
 pub struct Monitor<'a> {
     config: &'a Config,
     console: &'a dyn Observer,
     inner: Mutex<Inner>,
+    pub board: Board,
+}
+
+/// What a pass has learnt.
+#[derive(Default)]
+pub struct Findings {
+    pub alerts: Vec<Alert>,
+    pub health: Option<Health>,
+    /// As the warehouse has them, wherever `reconcile` has run.
+    pub checks: Vec<Check>,
+    /// How far behind it found the warehouse.
+    pub lag_seconds: i64,
 }
 
 #[derive(Default)]
@@ -41,15 +57,15 @@ struct Inner {
     tables: Option<Vec<TableFacts>>,
     /// By the last pass of this process, which need not log them again.
     logged: Vec<Alert>,
-    /// Takes the place of a file that cannot be written.
-    in_memory: Option<Journal>,
+    /// When the file last could not be written. The board's journal takes its place.
+    failed_write: Option<Instant>,
     failed_deliveries: HashMap<&'static str, Instant>,
     last_beat: Option<Instant>,
 }
 
 impl<'a> Monitor<'a> {
     pub fn new(config: &'a Config, console: &'a dyn Observer) -> Self {
-        Self { config, console, inner: Mutex::default() }
+        Self { config, console, inner: Mutex::default(), board: Board::default() }
     }
 
     fn inner(&self) -> MutexGuard<'_, Inner> {
@@ -67,28 +83,44 @@ impl<'a> Monitor<'a> {
             raised.iter().for_each(|alert| journal.ledger.raise(alert, &self.config.alerting, Utc::now()));
             change(journal)
         };
-        let path = &self.config.alerting.status_file;
-        if inner.in_memory.is_none() {
-            match Journal::update(path, change) {
-                Ok(result) => return result,
-                Err(error) => tracing::warn!(
-                    "cannot write {}: {error}; every run will repeat its alerts until `status_file` names a place that works",
-                    path.display()
-                ),
+        let (path, failed_write) = (&self.config.alerting.status_file, inner.failed_write);
+        if failed_write.is_none_or(|at| at.elapsed() >= PAUSE) {
+            let written = Journal::update(&self.config.alerting, |journal| {
+                if failed_write.is_some() {
+                    journal.clone_from(&self.board.posted().journal);
+                }
+                (change(journal), journal.clone())
+            });
+            inner.failed_write = written.is_err().then(Instant::now);
+            match written {
+                Ok((result, journal)) => {
+                    self.board.posted().journal = journal;
+                    return result;
+                }
+                Err(error) if failed_write.is_none() => {
+                    tracing::warn!(
+                        "cannot write {}: {error}; every run will repeat its alerts until `status_file` names a place that works",
+                        path.display()
+                    );
+                    let mut posted = self.board.posted();
+                    if !posted.has_passed && posted.journal.tables_seen.is_none() {
+                        posted.journal = Journal::read(path);
+                    }
+                }
+                Err(_) => {}
             }
         }
-        change(inner.in_memory.get_or_insert_with(|| Journal::read(path)))
+        change(&mut self.board.posted().journal)
     }
 
     pub fn status(&self) -> Status {
-        let journal =
-            self.inner().in_memory.clone().unwrap_or_else(|| Journal::read(&self.config.alerting.status_file));
-        Status::of(&journal, self.config, Utc::now())
+        self.board.status(self.config)
     }
 
     /// Runs `work`, and meanwhile passes on what is observed.
     pub async fn during<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
+        self.board.note_progress();
         let delivering = tokio::sync::Mutex::new(());
         let ticks = async {
             loop {
@@ -111,62 +143,62 @@ impl<'a> Monitor<'a> {
         tokio::select! { biased; _ = delivering.lock() => result, ended = &mut ticks => never(ended) }
     }
 
-    /// Records a pass, and returns its alerts with those that the source's health adds. `lag` is how far behind the
-    /// pass found the warehouse.
-    pub async fn conclude_pass(
-        &self,
-        run: Run,
-        mut alerts: Vec<Alert>,
-        health: Option<Health>,
-        lag: i64,
-        continues: bool,
-    ) -> Vec<Alert> {
-        let (settings, is_locked_out) = (&self.config.alerting, run.exit_code == 4);
-        let conditions = self.update(|journal| {
+    /// Records a pass, and returns its alerts with all others that need attention.
+    pub async fn conclude_pass(&self, run: Run, findings: Findings, continues: bool) -> Vec<Alert> {
+        let Findings { mut alerts, health, checks, lag_seconds } = findings;
+        let (settings, is_locked_out, is_whole) = (&self.config.alerting, run.exit_code == 4, run.error.is_none());
+        let standing = self.update(|journal| {
             health.iter().for_each(|health| journal.set_health(health.clone()));
-            Status::of(journal, self.config, Utc::now()).conditions(settings)
+            journal.add_checks(&checks);
+            journal.drop_outdated_checks(settings);
+            let of_tables = journal.tables.iter().flat_map(|facts| facts.alerts.clone());
+            let is_untold = |it: &Alert| !alerts.iter().any(|told| (told.kind, &told.table) == (it.kind, &it.table));
+            let conditions = Status::of(journal, self.config, Utc::now()).conditions(settings);
+            Vec::from_iter(of_tables.chain(journal.alerts_of_checks()).filter(is_untold).chain(conditions))
         });
-        conditions.iter().for_each(|alert| self.alert(alert));
-        alerts.extend(conditions);
-        let is_whole = run.error.is_none();
-        let failure = run.error.as_ref().filter(|_| !is_locked_out).map(|error| failure(AlertKind::RunFailed, error));
-        let exit_code = if is_whole && alerts.iter().any(|it| it.kind.needs_attention()) { 3 } else { run.exit_code };
-        self.update(|journal| {
+        standing.iter().for_each(|alert| self.alert(alert));
+        alerts.extend(standing);
+        let failure = run.alert(AlertKind::RunFailed).filter(|_| !is_locked_out);
+        let status = self.update(|journal| {
             failure.iter().for_each(|alert| journal.ledger.raise(alert, settings, Utc::now()));
-            let has_looked_at = |alert: &Alert| {
-                if alert.kind.is_of_health() { health.is_some() } else { is_whole && !alert.kind.is_of_reconcile() }
+            let has_looked_at = |alert: &Alert| match alert.kind {
+                AlertKind::Repaired | AlertKind::ReconcileFailed => false,
+                AlertKind::Lag => health.is_some() || is_whole,
+                kind if kind.is_of_health() => health.is_some(),
+                _ => is_whole,
             };
             journal.ledger.clear_but(&alerts, has_looked_at, settings);
-            journal.drop_outdated_checks(settings);
-            journal.add_sample(Sample { at: run.started, lag_seconds: lag, rows: run.rows });
+            let status = Status::of(journal, self.config, Utc::now());
+            let exit_code = if is_whole && !status.is_healthy { 3 } else { run.exit_code };
+            journal.add_sample(Sample { at: run.started, lag_seconds, rows: run.rows });
             journal.add_run(Run { exit_code, ..run.clone() }, continues);
+            status
         });
+        let is_untold = |it: &&Alert| !alerts.iter().any(|told| (told.kind, &told.table) == (it.kind, &it.table));
+        alerts.extend(Vec::from_iter(status.troubles().filter(is_untold).cloned()));
         self.inner().logged.clone_from(&alerts);
+        self.board.note_progress();
+        self.board.posted().has_passed |= !is_locked_out;
         self.deliver().await;
-        if is_whole {
+        if is_whole && status.is_healthy {
             self.beat().await;
         }
         alerts
     }
 
     pub async fn conclude_reconcile(&self, run: Run, checks: &[&Check]) {
-        let checks: Vec<_> = checks.iter().copied().filter(|check| check.result != Finding::Skipped).collect();
-        let alerts: Vec<_> = checks.iter().filter_map(|check| check.alert()).collect();
-        let has_looked_at = |alert: &Alert| match checks.iter().find(|check| alert.is_about(&check.name)) {
-            // Drift that could not be looked for again has not gone.
-            Some(check) => {
-                alert.kind.is_of_reconcile() && (check.result != Finding::Unverified || alert.kind != AlertKind::Drift)
-            }
-            None => alert.kind == AlertKind::ReconcileFailed && run.error.is_none(),
+        let checks: Vec<_> = checks.iter().copied().filter(|check| check.result != Finding::Skipped).cloned().collect();
+        let alerts: Vec<_> =
+            checks.iter().flat_map(|check| check.alert().into_iter().chain(check.standing_alert())).collect();
+        let has_looked_at = |alert: &Alert| match checks.iter().any(|check| alert.is_about(&check.name)) {
+            true => alert.kind.is_of_reconcile(),
+            false => alert.kind == AlertKind::ReconcileFailed && run.error.is_none(),
         };
         self.update(|journal| {
             let settings = &self.config.alerting;
-            run.error
-                .iter()
-                .for_each(|it| journal.ledger.raise(&failure(AlertKind::ReconcileFailed, it), settings, Utc::now()));
+            run.alert(AlertKind::ReconcileFailed).iter().for_each(|it| journal.ledger.raise(it, settings, Utc::now()));
             journal.ledger.clear_but(&alerts, has_looked_at, settings);
-            journal.checks.retain(|old| checks.iter().all(|check| check.name != old.name));
-            journal.checks.extend(checks.iter().copied().cloned());
+            journal.add_checks(&checks);
             journal.add_run(run.clone(), false);
         });
         self.deliver().await;
@@ -208,11 +240,6 @@ impl<'a> Monitor<'a> {
     }
 }
 
-fn failure(kind: AlertKind, error: &str) -> Alert {
-    let (message, remedy) = error.split_once("\n  remedy: ").unwrap_or((error, "run `wakeline check`"));
-    Alert::general(kind, message, remedy)
-}
-
 impl Observer for Monitor<'_> {
     fn alert(&self, alert: &Alert) {
         let mut inner = self.inner();
@@ -224,10 +251,12 @@ impl Observer for Monitor<'_> {
     }
 
     fn positions(&self, states: &[&TableState]) {
+        self.board.note_progress();
         self.inner().tables = Some(states.iter().copied().map(TableFacts::from).collect());
     }
 
     fn progress(&self, table: &TableName, rows: u64, total: u64) {
+        self.board.note_progress();
         self.console.progress(table, rows, total);
     }
 

@@ -1,6 +1,8 @@
-//! The picture that `status`, the metrics and the alerts on health are all drawn from.
+//! The one picture that `sync`, `check`, `status`, `/health`, the metrics and the heartbeat all go by.
 
-use chrono::{DateTime, TimeDelta, Utc};
+use std::time::Duration;
+
+use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
 use serde::Serialize;
 
 use super::{
@@ -21,6 +23,8 @@ const RECENT: TimeDelta = TimeDelta::minutes(1);
 pub struct Status {
     pub name: String,
     pub at: DateTime<Utc>,
+    /// No alert is open that needs attention.
+    pub is_healthy: bool,
     /// The last that is known; see its `seen`.
     pub source: Option<Health>,
     pub source_error: Option<String>,
@@ -42,6 +46,7 @@ pub struct TableStatus {
     pub table: String,
     #[serde(flatten)]
     pub facts: TableFacts,
+    /// The age of the last moment at which it is known to have been equal to the source.
     pub lag_seconds: Option<i64>,
     /// Until cleanup may remove changes that have not been read, if no sync runs meanwhile.
     pub seconds_until_gap: Option<i64>,
@@ -51,34 +56,57 @@ pub struct TableStatus {
 }
 
 impl Status {
+    /// Lag and capture are judged afresh, so that they show also while no run gets far enough to tell of them.
     pub fn of(journal: &Journal, config: &Config, at: DateTime<Utc>) -> Self {
+        let mut status = Self::as_recorded(journal, config, at);
+        status.conditions(&config.alerting).into_iter().for_each(|alert| status.raise(alert));
+        status
+    }
+
+    pub fn raise(&mut self, alert: Alert) {
+        self.is_healthy &= !alert.kind.needs_attention();
+        if !self.alerts.iter().any(|open| (open.alert.kind, &open.alert.table) == (alert.kind, &alert.table)) {
+            self.alerts.push(OpenAlert::new(alert, self.at));
+        }
+    }
+
+    /// The open alerts that keep it from being healthy.
+    pub fn troubles(&self) -> impl Iterator<Item = &Alert> {
+        self.alerts.iter().map(|open| &open.alert).filter(|alert| alert.kind.needs_attention())
+    }
+
+    fn as_recorded(journal: &Journal, config: &Config, at: DateTime<Utc>) -> Self {
         let health = journal.health.as_ref();
         let configured = config.alerting.retention.and_then(|retention| TimeDelta::from_std(retention).ok());
         let known = health.and_then(|health| health.retention_minutes).map(TimeDelta::minutes).or(configured);
         let retention = known.unwrap_or(USUAL_RETENTION);
         let table = |facts: &TableFacts| {
             let followed = health.filter(|_| facts.state != "dormant");
-            let age = followed
-                .zip(facts.commit_time)
-                .map(|(health, time)| (health.clock_at(at) - time).max(TimeDelta::zero()));
-            let is_current = followed.is_some_and(|health| facts.lsn >= health.head && is_idle(health, at));
+            let age_of = |time: NaiveDateTime| Some((followed?.clock_at(at) - time).num_seconds().max(0));
+            // A scan that found nothing shows that a table at capture's head had every change up to then.
+            let idle_scan = followed
+                .filter(|it| facts.lsn >= it.head && it.scan_is_empty == Some(true) && it.scan_errors == Some(0));
+            let reflected =
+                facts.commit_time.max(idle_scan.and_then(|health| health.last_scan).filter(|_| facts.lsn.is_some()));
             let (lag_seconds, retention_seconds, age) = match facts.polled.as_ref().filter(|_| facts.state != "dormant")
             {
                 Some(polled) => {
                     let age = (at - polled.at).num_seconds().max(0);
                     let retention = polled.retention_seconds.map(u64::cast_signed);
-                    (Some((age - polled.every_seconds.cast_signed()).max(0)), retention, Some(age))
+                    (Some(age), retention, Some(age))
                 }
-                None => {
-                    let age = age.map(|age| age.num_seconds());
-                    (age.map(|age| if is_current { 0 } else { age }), Some(retention.num_seconds()), age)
-                }
+                None => (reflected.and_then(age_of), Some(retention.num_seconds()), facts.commit_time.and_then(age_of)),
             };
+            let has_gap =
+                journal.ledger.open.iter().any(|it| it.alert.kind == AlertKind::Gap && it.alert.is_about(&facts.name));
+            let has_gap = has_gap && facts.hold.is_some();
             TableStatus {
                 table: facts.name.to_string(),
                 lag_seconds,
                 retention_seconds,
-                seconds_until_gap: retention_seconds.zip(age).map(|(retention, age)| (retention - age).max(0)),
+                seconds_until_gap: retention_seconds
+                    .zip(age)
+                    .map(|(retention, age)| if has_gap { 0 } else { (retention - age).max(0) }),
                 last_reconcile: journal.checks.iter().find(|check| check.name == facts.name).cloned(),
                 facts: TableFacts { state: shown_state(&facts.state, config).into(), ..facts.clone() },
             }
@@ -86,6 +114,7 @@ impl Status {
         Self {
             name: config.source.name.clone(),
             at,
+            is_healthy: !journal.ledger.open.iter().any(|open| open.alert.kind.needs_attention()),
             source: journal.health.clone(),
             source_error: None,
             warehouse_error: None,
@@ -110,26 +139,28 @@ impl Status {
         self.tables.iter().filter(|table| table.facts.hold.is_none())
     }
 
-    fn worst_lag(&self) -> Option<(&TableStatus, i64)> {
-        self.following().filter_map(|table| Some((table, table.lag_seconds?))).max_by_key(|&(_, lag)| lag)
+    /// A table that is meant to be left alone for a while may be that much further behind.
+    fn worst_lag(&self, max_lag: Duration) -> Option<(&TableStatus, i64)> {
+        let is_late = |(table, lag): &(&TableStatus, i64)| {
+            lag.cast_unsigned()
+                > max_lag.as_secs() + table.facts.polled.as_ref().map_or(0, |polled| polled.every_seconds)
+        };
+        self.following()
+            .filter_map(|table| Some((table, table.lag_seconds?)))
+            .filter(is_late)
+            .max_by_key(|&(_, lag)| lag)
     }
 
     /// What the source's health and the tables' positions give cause for.
     pub fn conditions(&self, settings: &Alerting) -> Vec<Alert> {
         let Some(health) = &self.source else { return Vec::new() };
-        let lag = self.worst_lag().filter(|&(_, lag)| lag.cast_unsigned() > settings.max_lag.as_secs()).map(
-            |(table, lag)| {
-                Alert::general(
-                    AlertKind::Lag,
-                    format!(
-                        "the warehouse is {} behind the source, at worst in {}",
-                        render::duration(lag),
-                        table.table
-                    ),
-                    "see `wakeline status` for failed runs, a run that holds the lock, or capture that lags",
-                )
-            },
-        );
+        let lag = self.worst_lag(settings.max_lag).map(|(table, lag)| {
+            Alert::general(
+                AlertKind::Lag,
+                format!("the warehouse is {} behind the source, at worst in {}", render::duration(lag), table.table),
+                "see `wakeline status` for failed runs, a run that holds the lock, or capture that lags",
+            )
+        });
         let of_capture =
             [stall(health, settings), self.log_growing(health)].map(|alert| alert.filter(|_| self.uses_cdc()));
         let [stall, log_growing] = of_capture;
@@ -179,16 +210,6 @@ fn shown_state<'a>(state: &'a str, config: &Config) -> &'a str {
     if converges { "converging" } else { state }
 }
 
-/// Capture has nothing to deliver, so a table at its head is not behind, however old the last commit is.
-fn is_idle(health: &Health, at: DateTime<Utc>) -> bool {
-    let is_alive = |limit| health.silence().is_some_and(|silence| silence < limit);
-    at - health.seen < RECENT
-        && match health.scan_is_empty {
-            Some(is_empty) => is_empty && is_alive(RECENT),
-            None => is_alive(RECENT * 6),
-        }
-}
-
 /// An idle database is not stalled: capture still scans it, and still records a commit every five minutes.
 pub fn stall(health: &Health, settings: &Alerting) -> Option<Alert> {
     let silence = health.silence();
@@ -217,8 +238,6 @@ pub fn stall(health: &Health, settings: &Alerting) -> Option<Alert> {
 mod tests {
     use std::path::Path;
 
-    use chrono::NaiveDateTime;
-
     use super::*;
     use crate::model::{Lsn, TableName};
 
@@ -240,6 +259,7 @@ mod tests {
             changes_applied: 0,
             rows_loaded: None,
             hold: None,
+            alerts: Vec::new(),
         };
         let journal =
             Journal { tables: vec![facts], health: Some(known), free_log_bytes: Some(100), ..Journal::default() };

@@ -6,11 +6,12 @@ use serde::Serialize;
 
 use crate::{
     config::{Policy, TableRule},
-    engine::{PATIENT_WAIT, plan, poll, selection, shape::Shaper},
+    engine::{ANOTHER_RUN, PATIENT_WAIT, plan, poll, selection, shape::Shaper},
     error::{Error, Kind, Result},
-    model::{Alert, AlertKind, Lsn, NamePattern, Replica, Survey, TableName},
+    model::{Alert, AlertKind, Lsn, NamePattern, Replica, Retired, Survey, TableName, TableState},
     source::Source,
     target::{Action, Inventory, Target, Write},
+    wait,
 };
 
 #[derive(Debug, Serialize)]
@@ -24,6 +25,9 @@ pub struct Adoption {
     /// Its rows cannot be taken on trust, so it is held until it has been compared and mended.
     pub needs_repair: bool,
     pub refusal: Option<Alert>,
+    /// What a dry run would have stored.
+    #[serde(skip)]
+    pub state: Option<TableState>,
 }
 
 pub struct Adopter<'a> {
@@ -38,7 +42,8 @@ pub struct Adopter<'a> {
 impl Adopter<'_> {
     pub async fn adopt(&mut self, patterns: &[NamePattern]) -> Result<Vec<Adoption>> {
         if !self.dry_run {
-            self.target.lock(&self.policy.locks(&self.policy.all_groups()), PATIENT_WAIT).await?;
+            let locks = self.policy.locks(&self.policy.all_groups());
+            wait::blocked_by(ANOTHER_RUN, self.target.lock(&locks, PATIENT_WAIT)).await?;
         }
         let mut inventory = self.target.inventory().await?;
         let survey = selection::survey(self.source, &inventory, None).await?;
@@ -52,6 +57,7 @@ impl Adopter<'_> {
                 added_columns: Vec::new(),
                 needs_repair: false,
                 refusal: None,
+                state: None,
             };
             match self.take_over(&mut adoption, selected[&name], &survey, &inventory).await {
                 Err(error) if error.kind == Kind::Refused => adoption.refusal = Some(Alert::held(&name, error)),
@@ -83,7 +89,9 @@ impl Adopter<'_> {
         let is_unfinished = state.is_unproven();
         let published = state.replica.as_ref().and_then(Replica::published);
         if !is_unfinished
-            && published.is_some_and(|it| it.target == rule.target(name) && !inventory.is_unmarked(&it.target))
+            && published.is_some_and(|it| {
+                it.target.folded() == rule.target(name).folded() && !inventory.replaced.contains(name)
+            })
         {
             adoption.lsn = state.replica.as_ref().and_then(Replica::lsn);
             return Err(Error::refused("it is Wakeline's already").remedy("nothing; `wakeline reconcile` compares it"));
@@ -96,7 +104,6 @@ impl Adopter<'_> {
             );
         }
         inventory.require_unclaimed(target, name)?;
-        let needs_mark = inventory.is_unmarked(target);
         let fit = self.target.fit(&fresh.layout).await?;
         if !fit.obstacles.is_empty() {
             return Err(Error::refused(format!("{target} cannot be adopted: {}", fit.obstacles.join("; ")))
@@ -105,25 +112,48 @@ impl Adopter<'_> {
         adoption.lsn = fresh.lsn();
         adoption.needs_repair = is_unfinished || self.lsn.is_none() || !fit.to_add.is_empty();
         adoption.added_columns = fit.to_add.clone();
-        if self.dry_run {
-            return Ok(());
-        }
-        let mut replica = Replica { layout: Arc::new(fit.layout), ..fresh };
+        let table = &survey.tables[name];
+        let shaper = Shaper { name, table, rule, storage: self.policy.storage, survey };
+        let mut replica =
+            inheriting(Replica { layout: Arc::new(fit.layout), ..fresh }, state.replica.as_ref(), &shaper);
         match &mut replica.poll {
             Some(polled) => {
-                let table = &survey.tables[name];
-                let shaper = Shaper { name, table, rule, storage: self.policy.storage, survey };
                 let reading = shaper.reading(&table.whole_instance(), None)?;
                 polled.cursor = Some(poll::first_cursor(self.source.poller(), &reading, survey).await?);
             }
             // The other tool may have got further than the position.
             None => replica.unsettled = Some(self.source.mark().await?),
         }
-        let mut write = Write::new(&state, replica, vec![Action::Adopt { columns: fit.to_add, needs_mark }]);
+        let mut write = Write::new(&state, replica, vec![Action::Adopt(fit.to_add)]);
         write.state.hold = adoption.needs_repair.then(|| {
             let remedy = format!("run `wakeline adopt {}` again", name.as_argument());
             Alert::new(AlertKind::Unproven, name, "its adoption has not finished comparing it with the source", remedy)
         });
+        if self.dry_run {
+            adoption.state = Some(write.state);
+            return Ok(());
+        }
         self.target.commit(&mut [write]).await
     }
+}
+
+/// A table that is put back from a copy can have the values of columns that have been excluded since. The next `sync`
+/// looks for those, and leaves it to the user to empty them. Those of a table that was never ours are its owner's.
+fn inheriting(mut replica: Replica, old: Option<&Replica>, shaper: &Shaper<'_>) -> Replica {
+    let Some(old) = old else {
+        replica.leftovers.cleared = replica.layout.excluded.iter().map(|column| column.name.clone()).collect();
+        return replica;
+    };
+    let layout = Arc::make_mut(&mut replica.layout);
+    let names = layout.fields().into_iter().map(|field| field.name.to_lowercase()).collect();
+    let retired = shaper.retired(old.published().unwrap_or(&old.layout), &names).into_iter();
+    layout.retired = Vec::from_iter(retired.map(|retired| Retired { is_emptied: true, ..retired }));
+    replica.leftovers = old.leftovers.clone();
+    if old.layout.target.folded() != layout.target.folded() {
+        replica.leftovers.tables.push(old.layout.target.clone());
+    }
+    if old.generation > 0 {
+        replica.leftovers.cleared.clear();
+    }
+    replica
 }

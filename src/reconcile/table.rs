@@ -21,12 +21,13 @@ use super::{
     scan::{Collector, Scanner, Sieve},
 };
 use crate::{
-    engine::{self, PATIENT_WAIT, plan::Step, poll, selection},
-    error::{Error, Kind, Result},
-    model::{Check, Finding, Replica, Survey, TableName, TableState, Via},
+    engine::{self, ANOTHER_RUN, PATIENT_WAIT, plan::Step, poll, selection},
+    error::{Cause, Error, Kind, Result},
+    model::{Check, Finding, Mode, Replica, Survey, TableName, TableState, Via},
     source::Reading,
     spool::Spool,
     target::{Action, Inventory, Write},
+    wait,
 };
 
 /// The suspect rows of both sides, and the replica as it was before they were read.
@@ -38,9 +39,25 @@ struct Evidence {
     target: Spool,
 }
 
+/// A table's state, as it is under the lock.
+pub(super) struct Turn {
+    pub state: TableState,
+    pub replica: Replica,
+    pub reading: Reading,
+    /// Where a repair saves the rows that it removes or overwrites.
+    pub rescue: Option<TableName>,
+}
+
+/// Mending a table's rows does not bring it up to the others.
+pub(super) fn keeping_its_hold(state: &TableState, replica: Replica, actions: Vec<Action>) -> Write {
+    let mut write = Write::new(state, replica, actions);
+    (write.state.hold, write.state.dormant) = (state.hold.clone(), state.dormant);
+    write
+}
+
 impl Reconciler<'_> {
     pub(super) async fn check(&mut self, name: &TableName) -> Result<TableReport> {
-        let inventory = self.target.inventory().await?;
+        let inventory = self.inventory().await?;
         // A survey knows only the commits that it was asked about, and `sync` may have reached others since.
         let anchor = inventory.states.get(name).and_then(|state| state.replica.as_ref()?.position.anchor);
         let is_polled = inventory.state(name).replica.as_ref().is_some_and(|replica| replica.poll.is_some());
@@ -63,11 +80,17 @@ impl Reconciler<'_> {
             generation: start.generation,
             ..Check::new(name, Finding::Equal, None)
         });
-        let via = scanner.reading.via();
+        report.hold = state.hold.clone().filter(|_| !state.is_unproven());
+        let (via, doubt) = (scanner.reading.via(), start.doubt.clone());
         match in_source.suspects(&in_target).map(Arc::new) {
             None => report.check.deletes_removed_at = via.misses_deletes().then_some(report.check.at),
-            Some(_) if via == Via::Full => {
-                self.refresh(&scanner).await?;
+            // Without a key, every row gives way to a new one.
+            Some(_) if self.is_dry_run() && layout.key.is_empty() => {
+                (report.check.drift.missing, report.check.drift.extra) = (in_source.rows, in_target.rows);
+                report.check.result = Finding::Drift;
+            }
+            Some(_) if via == Via::Full && !self.is_dry_run() => {
+                report.check.saved_in = self.refresh(&scanner).await?.map(|table| table.to_string());
                 report.check.result = Finding::Refreshed;
             }
             Some(suspects) => {
@@ -76,14 +99,19 @@ impl Reconciler<'_> {
                 let mut evidence =
                     Evidence { scanner, start, suspects, source: source.into_rows(), target: target.into_rows() };
                 if !via.is_polled() {
-                    self.barrier.pass_now(&*self.source).await?;
+                    wait::busy_with("capture to pass the rows that were read", self.barrier.pass_now(&*self.source))
+                        .await?;
                 }
                 self.judge(&mut evidence, &mut report).await?;
             }
         }
-        if self.options.repair && report.check.result == Finding::Equal && state.is_unproven() {
-            let (state, replica, _) = self.take_turn(name).await?;
-            self.target.commit(&mut [Write::new(&state, replica, Vec::new())]).await?;
+        let is_proven = matches!(report.check.result, Finding::Equal | Finding::Repaired | Finding::Refreshed);
+        if is_proven && !self.is_dry_run() && (doubt.is_some() || (self.options.repair && state.is_unproven())) {
+            let Turn { state, mut replica, .. } = self.take_turn(name).await?;
+            replica.doubt.take_if(|standing| Some(&*standing) == doubt.as_ref());
+            let mut write = keeping_its_hold(&state, replica, Vec::new());
+            write.state.hold.take_if(|_| self.options.repair && state.is_unproven());
+            self.target.commit(&mut [write]).await?;
             self.target.unlock().await?;
         }
         Ok(report)
@@ -100,16 +128,15 @@ impl Reconciler<'_> {
         let mut inventory = inventory.clone();
         inventory.states.values_mut().filter(|state| state.is_unproven()).for_each(|state| state.hold = None);
         let step = selection::plan_one(name, self.policy, survey, &inventory).map(|plan| plan.step);
-        match (step, state.replica.clone()) {
-            (Some(Step::Hold(alert)), _) => Err(Error::refused(format!("it is held: {}", alert.message))),
+        let reason = match (step, state.replica.clone()) {
             (Some(Step::Follow { reading, .. }), Some(replica)) if replica.load.is_none() => {
-                Ok((state, replica, reading))
+                return Ok((state, replica, reading));
             }
-            (Some(Step::Wait), _) => Err(Error::refused("the source is behind the warehouse")),
-            _ => Err(Error::refused(
-                "`wakeline sync` has yet to load it, or to follow a change of its schema or capture",
-            )),
-        }
+            (Some(Step::Hold(alert)), _) => format!("it is held: {}", alert.message),
+            (Some(Step::Wait), _) => "the source is behind the warehouse".into(),
+            _ => "`wakeline sync` has yet to load it, or to follow a change of its schema or capture".into(),
+        };
+        Err(Error::refused(reason).because(Cause::AwaitsSync))
     }
 
     async fn scan_both<C: Collector>(&mut self, scanner: &Scanner, collector: impl Fn() -> C) -> Result<(C, C)> {
@@ -134,7 +161,8 @@ impl Reconciler<'_> {
         let Diff { drift, sample, .. } = Diff::of(&reading, evidence.sides(&mut changed), self.options.sampling, None)?;
         (report.check.drift, report.differences) = (drift, sample);
         let mends_drift = drift.total() > 0 && self.options.repair;
-        let mended = if mends_drift || drift.removed > 0 { self.repair(evidence).await } else { Ok(()) };
+        let mends = (mends_drift || drift.removed > 0) && !self.is_dry_run();
+        let mended = if mends { self.repair(evidence, &mut report.check).await } else { Ok(()) };
         match mended {
             Ok(()) => report.check.deletes_removed_at = reading.via().misses_deletes().then_some(report.check.at),
             Err(error) if drift.total() == 0 || matches!(error.kind, Kind::Passing | Kind::Failed) => {
@@ -153,9 +181,9 @@ impl Reconciler<'_> {
     }
 
     /// Removes the rows whose deletes were not seen and, if that is asked for, mends the rest.
-    async fn repair(&mut self, evidence: &mut Evidence) -> Result<()> {
+    async fn repair(&mut self, evidence: &mut Evidence, check: &mut Check) -> Result<()> {
         let (reading, sampling) = (evidence.scanner.reading.clone(), self.options.sampling);
-        let (state, mut replica, _) = self.take_turn(&reading.table).await?;
+        let Turn { state, mut replica, rescue, .. } = self.take_turn(&reading.table).await?;
         if state.is_unproven() && !self.options.repair {
             return Err(Error::refused("its adoption has not finished"));
         }
@@ -166,7 +194,11 @@ impl Reconciler<'_> {
         let mending = Mending { at: replica.clock.tick(), drift: self.options.repair };
         if let Some(repairs) = Diff::of(&reading, evidence.sides(&mut changed), sampling, Some(mending))?.repairs {
             let staged = self.target.stage(&reading.layout, repairs).await?;
-            self.target.commit(&mut [Write::new(&state, replica, vec![Action::Apply(staged)])]).await?;
+            let rescue = rescue.filter(|_| check.drift.total() + check.drift.removed > check.drift.missing);
+            let actions =
+                rescue.clone().map(|into| Action::Rescue { staged, into }).into_iter().chain([Action::Apply(staged)]);
+            self.target.commit(&mut [keeping_its_hold(&state, replica, actions.collect())]).await?;
+            check.saved_in = rescue.map(|table| table.to_string());
         }
         let sieve = Sieve::new(&evidence.suspects, &reading.layout);
         evidence.target = evidence.scanner.target_rows(self.target, sieve).await?.into_rows();
@@ -181,20 +213,24 @@ impl Reconciler<'_> {
     }
 
     /// Takes the lock, and reads the table's state under it.
-    pub(super) async fn take_turn(&mut self, name: &TableName) -> Result<(TableState, Replica, Reading)> {
-        let group = self.policy.group_of(name, self.survey.case_sensitive);
-        self.target.lock(&self.policy.locks(&[group].into()), PATIENT_WAIT).await?;
-        let inventory = self.target.inventory().await?;
+    pub(super) async fn take_turn(&mut self, name: &TableName) -> Result<Turn> {
+        let locks = self.policy.locks(&[self.policy.group_of(name, self.survey.case_sensitive)].into());
+        wait::blocked_by(ANOTHER_RUN, self.target.lock(&locks, PATIENT_WAIT)).await?;
+        let inventory = self.inventory().await?;
         self.survey = selection::survey(&*self.source, &inventory, None).await?;
-        self.comparable(name, &inventory, &self.survey)
+        let (state, replica, reading) = self.comparable(name, &inventory, &self.survey)?;
+        // A history table only gains versions.
+        let saves_rows = self.options.repair && replica.layout.mode != Mode::History;
+        let rescue = saves_rows.then(|| inventory.rescue_table(&replica.layout.target, state.version));
+        Ok(Turn { state, replica, reading, rescue })
     }
 
     /// Every key with a change from the noted position up to the present head.
     async fn changed_keys(&mut self, evidence: &Evidence) -> Result<Spool> {
         let (start, name) = (&evidence.start, &evidence.scanner.reading.table);
-        let reading =
-            Reading { layout: Arc::new(start.layout.key_only()), old_images: true, ..evidence.scanner.reading.clone() };
-        let mut inventory = self.target.inventory().await?;
+        let layout = Arc::new(evidence.scanner.reading.layout.key_only());
+        let reading = Reading { layout, old_images: true, ..evidence.scanner.reading.clone() };
+        let mut inventory = self.inventory().await?;
         self.target.rest().await?;
         let now = inventory.states.get_mut(name).and_then(|state| state.replica.as_mut());
         let Some(now) = now.filter(|now| (now.generation, &now.layout) == (start.generation, &start.layout)) else {
@@ -203,7 +239,9 @@ impl Reconciler<'_> {
         let reached = std::mem::replace(now, start.clone()).position.lsn;
         let head =
             selection::survey(&*self.source, &inventory, None).await?.head.map(|head| head.lsn).unwrap_or_default();
-        let changed = if reading.via().is_polled() {
+        let changed = if reading.via() == Via::Full {
+            Spool::new(reading.layout.schema())
+        } else if reading.via().is_polled() {
             let mut reader = self.source.poller().reader(None).await?;
             poll::read_spans(&mut *reader, &reading, &unsettled_spans(&reading, start)).await?.0
         } else if head > start.position.lsn {

@@ -15,7 +15,7 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 use crate::{
     engine::Observer,
     error::Error,
-    model::{Alert, TableName},
+    model::{Alert, TableName, redact::printable},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -80,8 +80,11 @@ impl Console {
 
     pub fn result(&self, value: &impl Serialize, text: impl FnOnce() -> String) {
         let _ = self.bars.clear();
-        let output =
-            if self.json { serde_json::to_string(value).expect("a result is plain data") + "\n" } else { text() };
+        let output = if self.json {
+            serde_json::to_string(value).expect("a result is plain data") + "\n"
+        } else {
+            printable(&text()).into_owned()
+        };
         // A reader that has gone away, like `head`, is no failure of the command.
         let _ = io::stdout().write_all(output.as_bytes());
     }
@@ -89,7 +92,7 @@ impl Console {
     pub fn fail(&self, error: &Error) {
         match self.log {
             LogFormat::Json => tracing::error!(remedy = error.remedy, "{}", error.message),
-            LogFormat::Text => tracing::error!("{error}"),
+            LogFormat::Text => tracing::error!("{}", printable(&error.to_string())),
         }
         self.result(&serde_json::json!({ "error": error.message, "remedy": error.remedy }), String::new);
     }
@@ -101,7 +104,7 @@ impl Observer for Console {
             LogFormat::Json => {
                 tracing::warn!(alert = %alert.kind, table = alert.table, remedy = alert.remedy, "{}", alert.message);
             }
-            LogFormat::Text => tracing::warn!("{alert}"),
+            LogFormat::Text => tracing::warn!("{}", printable(&alert.to_string())),
         }
     }
 
@@ -110,7 +113,9 @@ impl Observer for Console {
         let bar = bars.entry(table.clone()).or_insert_with(|| {
             let style = ProgressStyle::with_template("{msg:30!} {wide_bar} {human_pos}/{human_len} rows, {eta} left");
             self.bars.add(
-                ProgressBar::no_length().with_style(style.expect("a valid template")).with_message(table.to_string()),
+                ProgressBar::no_length()
+                    .with_style(style.expect("a valid template"))
+                    .with_message(printable(&table.to_string()).into_owned()),
             )
         });
         bar.set_length(total.max(rows));

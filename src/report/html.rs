@@ -5,6 +5,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::status::{RUN_HEADINGS, TABLE_HEADINGS, ago, facts, run_rows, table_rows};
 use crate::{
+    files::FileKind,
     model::render::{count, duration},
     monitor::{Sample, Status},
 };
@@ -21,6 +22,14 @@ th { font-size: .75rem; white-space: nowrap } .number { text-align: right; white
 .plots { display: grid; grid-template-columns: repeat(auto-fit, minmax(22rem, 1fr)); gap: 0 2rem }
 svg { width: 100% } svg text { font-size: 11px; fill: #888 } svg line { stroke: var(--line) } svg rect { fill: var(--ink) }
 ";
+
+pub const FILE: FileKind = FileKind {
+    name: "a status page",
+    beginnings: &[concat!(
+        r#"<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">"#,
+        r#"<meta name="viewport" content="width=device-width, initial-scale=1"><title>Wakeline: "#
+    )],
+};
 
 pub fn page(status: &Status) -> String {
     let page = html! {

@@ -2,7 +2,12 @@
 
 use std::{collections::BTreeMap, fmt::Write};
 
-use crate::monitor::{Status, TableStatus};
+use crate::{
+    files::FileKind,
+    monitor::{Status, TableStatus},
+};
+
+pub const FILE: FileKind = FileKind { name: "a metrics file", beginnings: &["# HELP wakeline_"] };
 
 pub fn text(status: &Status) -> String {
     let label = |name: &str, value: &str| {
@@ -29,11 +34,20 @@ pub fn text(status: &Status) -> String {
         .for_each(|open| *alerts.entry(format!(",{}", label("kind", &open.alert.kind.to_string()))).or_insert(0) += 1);
 
     metric(
+        "healthy",
+        "Whether the warehouse is current, and nothing needs attention.",
+        single(Some(status.is_healthy.into())),
+    );
+    metric(
         "table_live",
         "Whether the table is as of one commit with the others.",
         per_table(|it| Some((it.facts.state == "live").into())),
     );
-    metric("table_lag_seconds", "How far the table is behind the source.", per_table(|it| it.lag_seconds));
+    metric(
+        "table_lag_seconds",
+        "The age of the moment that the table is known to reflect.",
+        per_table(|it| it.lag_seconds),
+    );
     metric(
         "table_until_gap_seconds",
         "Time until cleanup may remove unread changes.",

@@ -29,6 +29,12 @@ pub fn checks(reports: &[TableReport]) -> String {
         }
         text.push('\n');
     }
+    let saved = reports.iter().filter_map(|report| Some((&report.table, report.check.saved_in.as_ref()?)));
+    text.extend(
+        saved.map(|(table, place)| {
+            format!("\n{table}: the rows that were removed or overwritten are saved in {place}\n")
+        }),
+    );
     text
 }
 
@@ -59,5 +65,7 @@ pub fn adoptions(adoptions: &[Adoption], reports: &[TableReport], dry_run: bool)
         vec![adoption.table.clone(), result.into(), lsn, adoption.added_columns.join(", ")]
     });
     let text = table(&["TABLE", "RESULT", "LSN", "ADDED COLUMNS"], rows);
-    if reports.is_empty() { text } else { format!("{text}\n{}", checks(reports)) }
+    let outlook = "\nAdopting would add the missing rows, overwrite the different ones, and remove the extra and removed ones.\n\
+                   It saves the old rows in a table first.\n";
+    if reports.is_empty() { text } else { format!("{text}\n{}{}", checks(reports), if dry_run { outlook } else { "" }) }
 }

@@ -13,8 +13,9 @@ use crate::{
         selection,
     },
     error::{Error, Result},
-    model::{Alert, Health, TableName, Via, bracket, render},
-    monitor::stall,
+    files,
+    model::{Alert, AlertKind, Health, TableName, Via, bracket, render},
+    monitor::{Journal, Stored, stall, status_now},
     source::{SqlServerSource, scripts},
     target::{Inventory, Target},
 };
@@ -58,6 +59,23 @@ impl Checklist {
         self.add(status, alert.table.as_deref().unwrap_or(subject), alert.message, alert.remedy);
     }
 
+    /// Adds what keeps `status` from being healthy, unless it is listed.
+    fn trouble(&mut self, alert: &Alert) {
+        let is_listed =
+            |item: &Item| item.message == alert.message && alert.table.as_ref().is_none_or(|it| *it == item.subject);
+        let Alert { message, remedy, .. } = alert;
+        match alert.kind {
+            _ if self.0.iter().any(is_listed) => {}
+            // Whether its cause is still there is what the other items say.
+            AlertKind::RunFailed => self.add(Grade::Warning, "last sync", message, remedy),
+            AlertKind::Held => {
+                let remedy = format!("{remedy}; if that is done, the next `wakeline sync` takes it up again");
+                self.alert("sync", Alert { remedy, ..alert.clone() });
+            }
+            _ => self.alert("sync", alert.clone()),
+        }
+    }
+
     pub(super) fn attempt<T>(&mut self, subject: &str, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.error(Grade::Failed, subject, error)).ok()
     }
@@ -65,7 +83,8 @@ impl Checklist {
 
 pub async fn check(config: &Config, source: &SqlServerSource, target: &mut dyn Target) -> Vec<Item> {
     let mut list = Checklist::default();
-    let inventory = target.inventory().await;
+    let stored = Stored::read(target).await;
+    let (mut known_health, mut foreseen) = (None, Vec::new());
     let described = async { Ok((source.health().await?, source.survey_everything().await?)) }.await;
     let mut layouts = Vec::new();
     if let Some((health, survey)) = list.attempt("source", described) {
@@ -76,7 +95,7 @@ pub async fn check(config: &Config, source: &SqlServerSource, target: &mut dyn T
         }
         effects(&mut list, config, &health, &tables, survey.allows_snapshots);
         super::polled::check(&mut list, config, source, (&health, &survey), &tables).await;
-        let inventory = inventory.as_ref().ok();
+        let inventory = stored.as_ref().ok().map(|stored| &stored.inventory);
         // Where there is CDC, a sync's own survey tells what a sync would do.
         let real = if health.cdc_enabled || config.policy.rules.polls() {
             Some(selection::survey(source, inventory.unwrap_or(&Inventory::default()), None).await)
@@ -88,15 +107,24 @@ pub async fn check(config: &Config, source: &SqlServerSource, target: &mut dyn T
         let mut plans = selection::plan_all(&config.policy, survey, inventory.unwrap_or(&none), &BTreeSet::new());
         let vetted = engine::vet(source, &mut plans).await;
         list.attempt("source", vetted);
+        foreseen = engine::troubles(&plans, inventory.unwrap_or(&none), &config.policy, survey);
         table_items(&mut list, config, plans, &tables);
+        known_health = Some(health.clone());
         let wanted = |table: &&Candidate<'_>| {
             table.table.tracked || table.via.is_polled() || tables.iter().all(|it| !it.table.tracked)
         };
         layouts
             .extend(tables.iter().filter(wanted).filter_map(|table| Some(table.reading.as_ref().ok()?.layout.clone())));
     }
+    for layout in layouts.iter().filter(|layout| layout.is_key_unenforced) {
+        let message = "nothing in the source enforces its key, so it is held as soon as two rows have the same";
+        list.add(Grade::Warning, &layout.target.to_string(), message, "give the key's columns a unique index");
+    }
+    let status =
+        status_now(config, Journal::read(&config.alerting.status_file), known_health, stored.as_ref().ok(), &foreseen);
+    status.troubles().for_each(|alert| list.trouble(alert));
     let advice = async {
-        inventory.map(drop)?;
+        stored.map(drop)?;
         target.advise(&layouts).await
     }
     .await;
@@ -113,6 +141,15 @@ pub async fn check(config: &Config, source: &SqlServerSource, target: &mut dyn T
         }
         advice.obstacles.into_iter().for_each(|error| list.error(Grade::Failed, "warehouse", error));
         advice.cautions.into_iter().for_each(|error| list.error(Grade::Warning, "warehouse", error));
+    }
+    for file in config.secret_files.iter().filter(|file| files::is_open_to_all(file)) {
+        let file = file.display();
+        list.add(
+            Grade::Warning,
+            "secrets",
+            format!("every user of this machine can read {file}"),
+            format!("chmod o-r {file}"),
+        );
     }
     if config.alerting.channels.is_empty() {
         list.add(Grade::Warning, "alerts", "they go only to the log", "set a webhook, email or command under [alerts]");

@@ -35,7 +35,7 @@ pub(super) async fn check(
     }
     let at_risk = readings.iter().filter(|reading| reading.via().minds_writers());
     if let Some(limit) = at_risk.map(|reading| reading.polled().max_transaction).min() {
-        match list.attempt("late commits", poller.watch(limit).await).map(|watch| watch.sees_writers) {
+        match list.attempt("late commits", poller.watch(limit, false).await).map(|watch| watch.sees_writers) {
             Some(true) => list.ok("late commits", "cursors wait for open transactions"),
             Some(false) => list.add(
                 Grade::Warning,

@@ -4,11 +4,17 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::Candidate;
 use crate::{
+    files::FileKind,
     model::{Health, Storage, Survey, Via, bracket, literal},
     source::{change_table, scripts},
 };
 
 const ROLE: &str = "wakeline_reader";
+
+pub const FILE: FileKind = FileKind {
+    name: "a script",
+    beginnings: &["-- With CDC on a table, ", "-- Run this as a sysadmin. ", "-- Undoes the set-up for Wakeline. "],
+};
 
 pub const EFFECTS: &str = "\
 With CDC on a table, the application will notice:

@@ -1,4 +1,4 @@
-//! The survey of a SQL Server database, in two to four round trips however many tables there are.
+//! The survey of a SQL Server database, in two to six round trips however many tables there are.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -28,6 +28,8 @@ pub struct Catalog {
     shapes: HashMap<i32, SourceTable>,
     /// An instance's columns are fixed for its life.
     captured: HashMap<(i32, NaiveDateTime), Vec<i32>>,
+    /// The views that are known to read only this database, as of the reading of `shapes`.
+    local_views: BTreeSet<i32>,
 }
 
 #[derive(Deserialize)]
@@ -129,6 +131,12 @@ struct CapturedRow {
     column_id: i32,
 }
 
+#[derive(Deserialize)]
+struct HistoryRow {
+    required_column_update: Option<bool>,
+    ddl_lsn: Lsn,
+}
+
 impl Catalog {
     pub fn new(rules: Rules) -> Self {
         Self { rules, ..Self::default() }
@@ -190,7 +198,9 @@ impl Catalog {
         for table in tables.values_mut() {
             table.tracking = tracked.get(&table.id).copied();
             table.is_in_memory = in_memory.iter().any(|row| row.id == table.id);
+            table.may_be_remote = table.is_view && !self.local_views.contains(&table.id);
         }
+        read_histories(connection, &mut tables, known).await?;
         Ok(Survey {
             head,
             oldest,
@@ -241,6 +251,9 @@ impl Catalog {
                     .collect(),
             });
         }
+        if tables.iter().any(|table| table.is_view) {
+            self.local_views = super::views::local(connection).await?;
+        }
         self.modified = modified;
         Ok(())
     }
@@ -253,11 +266,8 @@ impl Catalog {
         }
         let call =
             |row: &&InstanceRow| format!("EXEC sys.sp_cdc_get_captured_columns {};\n", literal(&row.capture_instance));
-        // The instances were listed a moment ago, so a refusal means that one has just been dropped.
         let mut results =
-            (connection.query(&unknown.iter().map(call).collect::<String>(), &[]).await).map_err(|error| {
-                if error.kind == Kind::Refused { Error { kind: Kind::Passing, ..error } } else { error }
-            })?;
+            connection.query(&unknown.iter().map(call).collect::<String>(), &[]).await.map_err(just_dropped)?;
         for row in unknown {
             let ids = results.rows::<CapturedRow>()?.iter().map(|row| row.column_id).collect::<BTreeSet<_>>();
             self.captured.insert((row.object_id, row.create_date), ids.into_iter().collect());
@@ -275,7 +285,13 @@ impl Catalog {
         let mut by_id: HashMap<_, _> = (tables.into_iter())
             .map(|row| {
                 let shape = self.shapes.get(&row.id).cloned().unwrap_or_default();
-                let table = SourceTable { id: row.id, tracked: row.tracked, is_view: row.is_view, ..shape };
+                let table = SourceTable {
+                    id: row.id,
+                    tracked: row.tracked,
+                    is_view: row.is_view,
+                    modified: Some(row.modified),
+                    ..shape
+                };
                 (row.id, (TableName::new(row.schema, row.table), table))
             })
             .collect();
@@ -307,6 +323,45 @@ impl Catalog {
         }
         by_id.into_values().collect()
     }
+}
+
+/// The instances were listed a moment ago, so a refusal means that one has just been dropped.
+fn just_dropped(error: Error) -> Error {
+    if error.kind == Kind::Refused { Error { kind: Kind::Passing, ..error } } else { error }
+}
+
+/// Fills in [`SourceTable::retypes`] for the tables that have been altered of late.
+async fn read_histories(
+    connection: &mut Connection,
+    tables: &mut BTreeMap<TableName, SourceTable>,
+    known: &[&Capture],
+) -> Result<()> {
+    let mut by_table = HashMap::<_, Vec<_>>::new();
+    known.iter().for_each(|capture| by_table.entry(capture.table_id).or_default().push(capture.ddl));
+    let is_pending = |table: &&mut SourceTable| {
+        by_table.get(&table.id).is_some_and(|known| known.iter().any(|ddl| ddl.is_pending(table.modified)))
+    };
+    let altered: Vec<_> = tables.values_mut().filter(is_pending).collect();
+    let call = |instance: &Instance| format!("EXEC sys.sp_cdc_get_ddl_history {};\n", literal(&instance.name));
+    let sql: String = altered.iter().flat_map(|table| &table.instances).map(call).collect();
+    if sql.is_empty() {
+        return Ok(());
+    }
+    let mut results = connection.query(&sql, &[]).await.map_err(just_dropped)?;
+    for table in altered {
+        // Two instances both record a statement, if both have its column.
+        let mut counts = BTreeMap::<Lsn, usize>::new();
+        for _ in &table.instances {
+            let rows = results.rows::<HistoryRow>()?.into_iter().filter(|row| row.required_column_update == Some(true));
+            let mut lsns: Vec<_> = rows.map(|row| row.ddl_lsn).collect();
+            lsns.sort_unstable();
+            for same in lsns.chunk_by(|a, b| a == b) {
+                counts.entry(same[0]).and_modify(|count| *count = same.len().max(*count)).or_insert(same.len());
+            }
+        }
+        table.retypes = counts.into_iter().flat_map(|(lsn, count)| std::iter::repeat_n(lsn, count)).collect();
+    }
+    Ok(())
 }
 
 fn survey_statement(commits: &[Commit], polls: bool) -> (String, Vec<Parameter>) {

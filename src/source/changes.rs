@@ -47,8 +47,9 @@ pub fn change_table(instance: &str) -> String {
 
 /// As [`select`], in the order of the change table's own index, which is the only true one.
 pub fn select_in_order(reading: &Reading) -> String {
-    let large = reading.layout.large_columns().into_iter().map(|at| match &reading.layout.columns[at].origin {
-        Origin::Column(name) | Origin::Expression(name) => literal(name),
+    let large = reading.layout.large_columns().into_iter().filter_map(|at| match &reading.layout.columns[at].origin {
+        Origin::Column(name) => Some(literal(name)),
+        Origin::Expression(_) => None,
     });
     let (mut ordinals, mut flags) = (String::new(), String::new());
     for (nth, name) in large.enumerate() {

@@ -7,6 +7,7 @@ use super::SqlServerSource;
 use crate::{
     error::{Error, Result},
     model::{Health, Lsn, Survey, literal},
+    tds::shown_message,
 };
 
 #[derive(Deserialize)]
@@ -25,7 +26,10 @@ impl SqlServerSource {
         let mut results = self.query(include_str!("../../sql/health.sql"), &[]).await.map_err(Error::about_the_run)?;
         let (health, jobs): (Health, Vec<Job>) = (results.row()?, results.all_rows()?);
         let retention_minutes = jobs.into_iter().find(|job| job.job_type == "cleanup").and_then(|job| job.retention);
-        Ok(Health { seen: Utc::now(), retention_minutes, ..health })
+        let number = health.capture_error_number.unwrap_or(0);
+        let capture_error =
+            health.capture_error.as_ref().map(|text| format!("{} (error {number})", shown_message(number, text)));
+        Ok(Health { seen: Utc::now(), retention_minutes, capture_error, ..health })
     }
 
     /// The cheapest way to learn whether there is anything new.

@@ -10,6 +10,7 @@ mod ranges;
 pub mod scripts;
 mod spans;
 mod sqlserver;
+mod views;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -34,6 +35,8 @@ pub struct Reading {
     pub index: Option<UniqueIndex>,
     /// An update can change the key's bytes in place, so the fold needs the old images too.
     pub old_images: bool,
+    /// The key is the primary key, and the one that the capture instance goes by.
+    pub is_cdc_key: bool,
     /// Whether its rows are read under snapshot isolation, which neither waits for writers nor holds them up.
     pub uses_snapshots: bool,
     /// For a table without CDC.
@@ -85,6 +88,9 @@ pub enum Barrier {
 pub trait Source: Send + Sync {
     /// Also looks for each of `commits`. What `known` says of a capture instance need not be asked again.
     async fn survey(&self, commits: &[Commit], known: &[&Capture]) -> Result<Survey>;
+
+    /// For each table that a survey lacks, whether it exists all the same.
+    async fn hidden(&self, tables: &[&TableName]) -> Result<Vec<bool>>;
 
     /// The last of the first `limit` commits in `(after, to]`.
     async fn frame_end(&self, after: Lsn, to: Lsn, limit: u64) -> Result<Option<Commit>>;

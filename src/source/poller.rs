@@ -16,7 +16,7 @@ pub struct Polling {
     pub method: Method,
     /// A row can have NULL in every cursor column, and then no cursor finds it.
     pub has_null_cursors: bool,
-    /// A view whose rows may be in another database, of whose transactions and counters this one knows nothing.
+    /// A view whose rows may be in another database or server.
     pub is_remote: bool,
     pub max_transaction: Duration,
     pub every: Option<Duration>,
@@ -38,7 +38,8 @@ pub struct Span {
 #[async_trait]
 pub trait Poller: Send + Sync {
     /// A transaction that has written nothing yet counts as a writer for `max_transaction`.
-    async fn watch(&self, max_transaction: Duration) -> Result<Watch>;
+    /// With `everywhere`, so do those of the server's other databases.
+    async fn watch(&self, max_transaction: Duration, everywhere: bool) -> Result<Watch>;
 
     /// The last committed place up to the end of each span, in one round trip. For Change Tracking, any after its start.
     async fn tops(&self, spans: &[(&Reading, Span)]) -> Result<Vec<Option<Place>>>;

@@ -7,13 +7,16 @@ use chrono::Utc;
 use serde::Deserialize;
 
 use super::{
-    Poller, Reader, Reading, Span, SqlServerSource, Substituted, ranges::Parameters, spans::Spans, sqlserver::isolated,
+    Poller, Reader, Reading, Span, SqlServerSource, Substituted,
+    ranges::Parameters,
+    spans::Spans,
+    sqlserver::{isolated, stands_still},
 };
 use crate::{
-    error::{Error, Result},
+    error::{Cause, Error, Result},
     model::{Place, Via, Watch, bracket},
     spool::Sink,
-    tds::{Decoder, Lease, Parameter, is_lock_timeout},
+    tds::{Decoder, Lease, Parameter},
 };
 
 /// Keeps a call under the limit of 2,100 parameters.
@@ -30,8 +33,9 @@ struct Unstamped {
 
 /// A lock on one table's rows is no reason to poll no other.
 fn blame_locks(error: Error) -> Error {
-    match is_lock_timeout(&error) {
+    match error.cause == Cause::LockTimeout {
         true => Error::refused("an open transaction has its newest rows locked")
+            .because(Cause::LockTimeout)
             .remedy("the next run goes on; to end such waits, allow snapshot isolation in the database"),
         false => error,
     }
@@ -39,9 +43,12 @@ fn blame_locks(error: Error) -> Error {
 
 #[async_trait]
 impl Poller for SqlServerSource {
-    async fn watch(&self, max_transaction: Duration) -> Result<Watch> {
+    async fn watch(&self, max_transaction: Duration, everywhere: bool) -> Result<Watch> {
         let seconds = Parameter::Integer(max_transaction.as_secs().cast_signed());
-        let watch = self.query(include_str!("../../sql/watch.sql"), &[seconds]).await.map_err(Error::about_the_run)?;
+        let watch = self
+            .query(include_str!("../../sql/watch.sql"), &[seconds, Parameter::Integer(everywhere.into())])
+            .await
+            .map_err(Error::about_the_run)?;
         Ok(Watch { seen: Utc::now(), ..watch.last_row()? })
     }
 
@@ -66,7 +73,12 @@ impl Poller for SqlServerSource {
     async fn first_page(&self, reading: &Reading, span: &Span, rows: u64) -> Result<Option<Span>> {
         let spans = Spans::of(reading);
         let found = self.find_end(reading, &spans.order(span), &spans.range(span), rows).await.map_err(blame_locks)?;
-        found.map(|(end, shared)| Ok(Span { up_to: Some(spans.place(span, end)?), shared, ..span.clone() })).transpose()
+        let Some((end, shared)) = found else { return Ok(None) };
+        let end = spans.place(span, end)?;
+        if span.after.as_ref().is_some_and(|start| end == *start || end.value < start.value) {
+            return Err(stands_still("cursor"));
+        }
+        Ok(Some(Span { up_to: Some(end), shared, ..span.clone() }))
     }
 
     async fn unstamped(&self, reading: &Reading) -> Result<Option<[i64; 2]>> {

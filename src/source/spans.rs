@@ -10,7 +10,11 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    model::{Column, Log, Lsn, Place, RangeBound, SqlType, Via, bracket, change::Operation, render, utf16},
+    model::{
+        Column, Log, Lsn, Place, RangeBound, SqlType, Via, bracket,
+        change::{Operation, SHARED_KEY},
+        render, utf16,
+    },
     tds::{Parameter, wire},
 };
 
@@ -125,9 +129,53 @@ impl<'a> Spans<'a> {
             format!("SELECT {list}, {order}, {operation} FROM {}{}", self.table(), filter(&conditions))
         };
         let wanted = self.reading.layout.filter.as_ref();
-        let gone = wanted.map(|sql| select(self.key_list("t", None), DELETE, Some(is_not(sql))));
+        let gone = wanted.map(|sql| {
+            let mut condition = is_not(&sql.to_string());
+            // The key need be unique only among the rows that the filter lets through.
+            if self.reading.layout.is_key_unenforced {
+                let same_key =
+                    self.exact_key("u").into_iter().zip(self.exact_key("t")).map(|(a, b)| format!("{a} = {b}"));
+                let conditions = Vec::from_iter(same_key.chain([format!("({sql})")]));
+                condition += &format!(
+                    " AND NOT EXISTS (SELECT 1 FROM {} AS u{})",
+                    self.reading.table.bracketed(),
+                    filter(&conditions)
+                );
+            }
+            select(self.key_list("t", None), DELETE, Some(condition))
+        });
+        let shared = self.reading.layout.is_key_unenforced.then(|| self.shared_keys(order, piece));
         let list = wire::source_list(&self.reading.layout, "t");
-        [select(list, INSERT, wanted.map(|sql| format!("({sql})")))].into_iter().chain(gone).collect()
+        [select(list, INSERT, wanted.map(|sql| format!("({sql})")))].into_iter().chain(gone).chain(shared).collect()
+    }
+
+    /// Expressions that are all equal for two rows only if their keys are the same, byte for byte.
+    fn exact_key(&self, alias: &str) -> Vec<String> {
+        let parts = |column: &Column| match (&column.declared, column.origin.sql(alias)) {
+            (SqlType::Text(text), value) => vec![wire::utf16_bytes(&value, text.length), value],
+            (_, value) => vec![value],
+        };
+        self.reading.layout.key_columns().flat_map(parts).collect()
+    }
+
+    /// A row for each of the piece's keys that several rows have.
+    fn shared_keys(&self, order: &str, piece: &[String]) -> String {
+        let (layout, table) = (&self.reading.layout, self.table());
+        let keys = Vec::from_iter(layout.key_columns().map(|column| column.origin.sql("t")));
+        // Under other names, which the filter cannot mistake for the table's.
+        let renamed = Vec::from_iter(keys.iter().enumerate().map(|(place, key)| format!("{key} AS _wl_key{place}")));
+        let joined = Vec::from_iter(keys.iter().enumerate().map(|(place, key)| format!("{key} = k._wl_key{place}")));
+        format!(
+            "SELECT {}, {order}, {SHARED_KEY} FROM (SELECT {} FROM (SELECT DISTINCT {} FROM {table}{}) AS k \
+             JOIN {table} ON {}{} GROUP BY {} HAVING COUNT(*) > 1) AS t",
+            self.key_list("t", None),
+            keys.join(", "),
+            renamed.join(", "),
+            filter(piece),
+            joined.join(" AND "),
+            filter(&Vec::from_iter(layout.filter.iter().map(|sql| format!("({sql})")))),
+            self.exact_key("t").join(", "),
+        )
     }
 
     fn tracked_keys(&self, span: &Span, parameters: &mut Parameters) -> String {
@@ -171,7 +219,10 @@ impl<'a> Spans<'a> {
         let (layout, frame) = (&self.reading.layout, self.polling.method.columns[0].origin.sql("t"));
         let letter = format!("LEFT(CONVERT(nvarchar(20), t.{}), 1)", bracket(&log.operation));
         let (list, left_filter) = match &layout.filter {
-            Some(sql) => (self.key_list("t", Some(sql)), format!(" WHEN {} THEN {DELETE}", is_not(sql))),
+            Some(sql) => {
+                let sql = sql.to_string();
+                (self.key_list("t", Some(&sql)), format!(" WHEN {} THEN {DELETE}", is_not(&sql)))
+            }
             None => (wire::source_list(layout, "t"), String::new()),
         };
         format!(

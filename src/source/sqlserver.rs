@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     config::{Rules, ServerSettings},
-    error::{Error, Kind, Result},
-    model::{Capture, Commit, Instance, Lsn, Mark, RangeBound, Storage, Survey, TableName},
+    error::{Cause, Error, Kind, Result},
+    model::{Capture, Commit, Instance, Lsn, Mark, RangeBound, Storage, Survey, TableName, literal},
     spool::Sink,
     tds::{Decoder, Parameter, Pool, Results},
 };
@@ -48,7 +48,8 @@ impl SqlServerSource {
     ) -> Result<Option<(BTreeMap<String, String>, usize)>> {
         for shared in order.levels(range.start.as_ref()) {
             let (sql, parameters) = order.find_end(range, shared, rows)?;
-            if let Some(found) = self.query_tables(&isolated(&sql, reading), parameters).await?.rows()?.pop() {
+            let found = self.query_tables(&isolated(&sql, reading), parameters).await.map_err(Error::blaming_its_lock);
+            if let Some(found) = found?.rows()?.pop() {
                 return Ok(Some((found, shared)));
             }
         }
@@ -63,9 +64,15 @@ impl SqlServerSource {
         sink: Sink<'_>,
     ) -> Result<Substituted> {
         let mut lease = self.pool.lease_for(slice::from_ref(&decoder)).await?;
-        lease.stream(sql, parameters, &mut decoder, sink).await?;
+        lease.stream(sql, parameters, &mut decoder, sink).await.map_err(Error::blaming_its_lock)?;
         Ok(decoder.substituted)
     }
+}
+
+/// For a range that ends where it begins, and so would be followed by itself for ever.
+pub(super) fn stands_still(what: &str) -> Error {
+    Error::refused(format!("reading makes no progress: the server rounds a value of its {what} that it is sent back"))
+        .remedy(format!("choose another `{what}` for this table"))
 }
 
 pub(super) fn isolated(sql: &str, reading: &Reading) -> String {
@@ -83,6 +90,20 @@ impl Source for SqlServerSource {
         let survey = catalog.survey(lease.connection().await?, commits, known).await.map_err(Error::about_the_run)?;
         self.pool.is_recent_server.store(catalog.major_version >= 11, Ordering::Relaxed);
         Ok(survey)
+    }
+
+    /// Reading one is refused with error 229, and reading one that is not there with 208.
+    async fn hidden(&self, tables: &[&TableName]) -> Result<Vec<bool>> {
+        let probe = |(place, table): (usize, &&TableName)| {
+            let read = format!("DECLARE @none int; SELECT TOP (0) @none = 1 FROM {};", table.bracketed());
+            format!(
+                "BEGIN TRY EXEC ({}); END TRY BEGIN CATCH IF ERROR_NUMBER() IN (229, 230) SELECT {place}; END CATCH;\n",
+                literal(&read)
+            )
+        };
+        let sql: String = tables.iter().enumerate().map(probe).collect();
+        let found: Vec<usize> = self.query(&sql, &[]).await.map_err(Error::about_the_run)?.all_rows()?;
+        Ok((0..tables.len()).map(|place| found.contains(&place)).collect())
     }
 
     async fn frame_end(&self, after: Lsn, to: Lsn, limit: u64) -> Result<Option<Commit>> {
@@ -112,9 +133,9 @@ impl Source for SqlServerSource {
         }
         self.stream(&changes::select_in_order(reading), &bounds, decoder, sink).await.map_err(|error| {
             match error.kind {
-                Kind::Refused if error.message.contains("__$command_id") => error
+                Kind::Refused if error.cause == Cause::UnknownColumn => error
                     .remedy("events need that column for their order: install SQL Server 2012 or later with KB3030352"),
-                Kind::Refused => error.remedy(format!(
+                Kind::Refused if error.cause == Cause::Other => error.remedy(format!(
                     "GRANT SELECT ON {} to the login's user",
                     changes::change_table(&reading.instance)
                 )),
@@ -131,6 +152,9 @@ impl Source for SqlServerSource {
         let rest = Range { start, ..Range::default() };
         let Some((found, shared)) = self.find_end(reading, &order, &rest, rows).await? else { return Ok(Some(rest)) };
         let end = RangeBound { order: order.name(), values: found.into_values().collect() };
+        if rest.start.as_ref() == Some(&end) {
+            return Err(stands_still("key"));
+        }
         Ok(Some(Range { end: Some(end), shared, ..rest }))
     }
 

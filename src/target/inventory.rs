@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Action, Write, record::claim, sql};
+use super::{Action, STATE_SCHEMA, Write, record::claim, rescue, sql};
 use crate::{
     error::{Error, Result},
     model::{TableName, TableState},
@@ -18,8 +18,10 @@ pub struct Inventory {
     pub states: BTreeMap<TableName, TableState>,
     /// Every table and view in the warehouse, whoever made it, in lower case.
     pub tables: BTreeSet<TableName>,
-    /// Those of them that lack the mark which is put on every table that is made or adopted.
-    pub unmarked: BTreeSet<TableName>,
+    /// The source's tables whose name in the warehouse is now that of another table than their state describes.
+    pub replaced: BTreeSet<TableName>,
+    /// Those whose unfinished load has lost a side table.
+    pub lost_copies: BTreeSet<TableName>,
     /// The source's tables whose rows, published or not, are no longer where their state says.
     pub lost: BTreeSet<TableName>,
     /// Who follows each table, of any source: the source's name and its table. By the folded name in brackets.
@@ -47,6 +49,10 @@ impl Inventory {
     pub fn record(&mut self, write: Write) {
         if write.starts_load() {
             self.lost.remove(&write.state.name);
+            self.lost_copies.remove(&write.state.name);
+        }
+        if write.gains_table() {
+            self.replaced.remove(&write.state.name);
         }
         let Write { state, actions, .. } = write;
         if let (Some(replica), Some(Action::Publish { .. })) = (&state.replica, actions.last()) {
@@ -59,16 +65,19 @@ impl Inventory {
     }
 
     pub fn has(&self, table: &TableName) -> bool {
-        self.is_among(&self.tables, table)
+        self.tables.contains(&table.folded())
+            || self.naming.0.as_ref().is_some_and(|it| self.tables.contains(&it.listed_name(table)))
     }
 
-    pub fn is_unmarked(&self, table: &TableName) -> bool {
-        self.is_among(&self.unmarked, table)
+    pub fn is_claimed(&self, table: &TableName) -> bool {
+        self.claims.contains_key(&table.claim_key())
     }
 
-    fn is_among(&self, tables: &BTreeSet<TableName>, table: &TableName) -> bool {
-        tables.contains(&table.folded())
-            || self.naming.0.as_ref().is_some_and(|it| tables.contains(&it.listed_name(table)))
+    /// A free name for rows that are saved from `table` by the write after `version` of its state.
+    pub fn rescue_table(&self, table: &TableName, version: i64) -> TableName {
+        let (prefix, today) = (rescue::prefix(table), chrono::Utc::now().format("%Y%m%d").to_string());
+        let mut names = (version..).map(|number| TableName::new(STATE_SCHEMA, format!("{prefix}{today}_{number}")));
+        names.find(|name| !self.has(name)).expect("there are more numbers than tables")
     }
 
     /// Refuses a table that is kept for another than the source table `name`.

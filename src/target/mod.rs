@@ -8,6 +8,9 @@ mod inventory;
 mod kafka;
 mod postgres;
 mod record;
+mod rescue;
+mod search;
+mod spelling;
 mod sql;
 mod sqlserver;
 mod verdicts;
@@ -17,6 +20,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 pub use inventory::{Inventory, Naming};
+pub use search::Search;
 pub use verdicts::Verdicts;
 pub use write::{Action, Events, Staged, Write};
 
@@ -36,12 +40,6 @@ const MARK: &str = "Kept by Wakeline";
 pub fn has_no_tables() -> Error {
     Error::usage("Kafka has events and no tables, so nothing can be compared or adopted")
         .remedy("`wakeline reload` sends a table again")
-}
-
-pub fn duplicate_keys() -> Error {
-    Error::refused("several rows have the same key").remedy(
-        "set `key` for this table to columns that are unique and never NULL, or mend the rows and `wakeline reload` it",
-    )
 }
 
 /// Connects when it is first used, and again after [`Target::disconnect`].
@@ -82,9 +80,15 @@ pub trait Target: Send {
 
     /// Drops the staged deletes of rows that the table lacks and, if they `may_repeat`, the upserts of rows that it
     /// has as they are. A target that cannot look leaves them in.
-    async fn sift(&mut self, _layout: &Layout, staged: Staged, _may_repeat: bool) -> Result<Staged> {
-        Ok(staged)
+    async fn sift(&mut self, _layout: &Layout, staged: Staged, may_repeat: bool) -> Result<Staged> {
+        Ok(Staged { are_states: may_repeat, ..staged })
     }
+
+    /// Whether the table has a row with the key of any staged verdict.
+    async fn has_any(&mut self, layout: &Layout, staged: Staged) -> Result<bool>;
+
+    /// What the user must do to be rid of the values that are found; nothing if there are none.
+    async fn find_values(&mut self, layout: &Layout, search: &Search) -> Result<Vec<String>>;
 
     /// Carries out all of the writes or none. It fails if any table's version is not the one before that of its
     /// write. If the error names a table, nothing has changed; after any other, the outcome is unknown.

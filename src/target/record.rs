@@ -2,11 +2,8 @@
 
 use crate::{
     error::{Error, Kind, Result},
-    model::{Check, TableState},
+    model::{Check, FORMAT_VERSION, TableName, TableState},
 };
-
-/// Raised whenever an older binary would misread what a newer one writes.
-pub const FORMAT_VERSION: i64 = 1;
 
 pub fn require_known(format: i64) -> Result<()> {
     if format <= FORMAT_VERSION {
@@ -30,11 +27,18 @@ pub fn overtaken() -> Error {
     Error::new(Kind::Locked, "another run has moved the warehouse on, so this one wrote nothing more")
 }
 
-pub fn damaged_state(error: serde_json::Error) -> Error {
-    Error::failed(format!("a row of wakeline.tables is damaged: {error}"))
+pub fn no_format() -> Error {
+    Error::failed("wakeline.format is empty, so the warehouse's state cannot be read")
+        .remedy(format!("run INSERT INTO wakeline.format VALUES ({FORMAT_VERSION}); in the warehouse"))
 }
 
-pub fn parse_check(json: &str) -> Result<Check> {
-    let damaged = |error| Error::failed(format!("a row of wakeline.checks is damaged: {error}")).remedy("delete it");
-    serde_json::from_str(json).map_err(damaged)
+/// Stands in for a state that cannot be read. Its table in the warehouse is then anybody's, and is left alone.
+pub fn damaged_state(name: TableName, version: i64, error: &serde_json::Error) -> TableState {
+    tracing::warn!("the row of {name} in wakeline.tables is damaged ({:?}), and counts as absent", error.classify());
+    TableState { version, ..TableState::new(name) }
+}
+
+/// One that is damaged is replaced by the next comparison.
+pub fn parse_check(json: &str) -> Option<Check> {
+    serde_json::from_str(json).ok()
 }

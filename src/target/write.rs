@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
-    model::{Alert, Layout, Replica, TableName, TableState, Timeline},
+    model::{Alert, FORMAT_VERSION, Layout, Replica, TableName, TableState, Timeline},
     spool::Spool,
 };
 
@@ -26,18 +26,26 @@ pub struct Events {
 pub enum Action {
     /// Alters the table from this layout to the state's.
     Reshape(Arc<Layout>),
-    /// Adds these columns of the layout to someone else's table, and the mark if it has none.
-    Adopt { columns: Vec<String>, needs_mark: bool },
+    /// Gives the table's columns other names, and changes nothing else.
+    Rename { from: Arc<Layout>, to: Arc<Layout> },
+    /// Sets these columns, which are no longer written, to NULL in every row.
+    Empty(Vec<String>),
+    /// Makes someone else's table ours, and adds these columns of the layout to it.
+    Adopt(Vec<String>),
     /// Empties the side tables for a new load.
     StartLoad,
     /// Adds rows to the load's copy.
     Copy { rows: Box<Spool>, is_key_unique: bool },
     /// In place of the next two, for a target that takes events.
     Send(Box<Events>),
+    /// Saves the rows that these verdicts would remove or overwrite in a new table.
+    Rescue { staged: Staged, into: TableName },
     /// Applies verdicts to the table.
     Apply(Staged),
     /// Folds verdicts into those kept for the load.
     Keep(Staged),
+    /// Adds to the images of the rows that changed during the load. Any other row with one of their keys is a second.
+    Witness(Staged),
     /// Replays the kept verdicts over the copy, and makes the table equal to the result.
     Publish {
         /// The layout of the table, if it exists.
@@ -56,10 +64,12 @@ pub enum Action {
 impl fmt::Debug for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Reshape(_) | Self::Adopt { .. } => "altering the table",
+            Self::Reshape(_) | Self::Rename { .. } | Self::Adopt(_) => "altering the table",
+            Self::Empty(_) => "emptying the excluded columns",
+            Self::Rescue { .. } => "saving the old rows",
             Self::StartLoad => "starting the load",
             Self::Copy { .. } => "loading",
-            Self::Send(_) | Self::Apply(_) | Self::Keep(_) => "applying changes",
+            Self::Send(_) | Self::Apply(_) | Self::Keep(_) | Self::Witness(_) => "applying changes",
             Self::Publish { .. } => "publishing the load",
         })
     }
@@ -77,7 +87,8 @@ pub struct Write {
 
 impl Write {
     pub fn new(old: &TableState, replica: Replica, actions: Vec<Action>) -> Self {
-        let has_new_layout = old.replica.as_ref().is_none_or(|old| old.layout != replica.layout);
+        let has_new_layout =
+            old.format < FORMAT_VERSION || old.replica.as_ref().is_none_or(|old| old.layout != replica.layout);
         let state =
             TableState { version: old.version + 1, replica: Some(replica), ..TableState::new(old.name.clone()) };
         Self { state, has_new_layout, actions, group: String::new(), is_committed: false }
@@ -97,6 +108,18 @@ impl Write {
         self.actions.iter().any(|action| matches!(action, Action::StartLoad))
     }
 
+    /// Whether it makes the table that readers see, or takes one over.
+    pub fn gains_table(&self) -> bool {
+        self.actions.iter().any(|action| matches!(action, Action::Adopt(_) | Action::Publish { over: None, .. }))
+    }
+
+    /// The layout of the table that readers see, if this changes it.
+    pub fn changed_table(&self) -> Option<&Arc<Layout>> {
+        let is_aside =
+            |it: &Action| matches!(it, Action::StartLoad | Action::Copy { .. } | Action::Keep(_) | Action::Witness(_));
+        self.state.replica.as_ref()?.published().filter(|_| !self.actions.iter().all(is_aside))
+    }
+
     /// Whether nobody else has written the table since this was planned.
     pub fn follows(&self, stored: Option<i64>) -> bool {
         self.state.version == stored.unwrap_or(0) + 1
@@ -110,8 +133,10 @@ impl Write {
         Self::of_state(TableState { dormant: true, ..old.clone() })
     }
 
-    fn of_state(state: TableState) -> Self {
-        let state = TableState { version: state.version + 1, ..state };
-        Self { state, has_new_layout: false, actions: Vec::new(), group: String::new(), is_committed: false }
+    /// Stores a state as it is, in today's format.
+    pub fn of_state(state: TableState) -> Self {
+        let has_new_layout = state.format < FORMAT_VERSION;
+        let state = TableState { version: state.version + 1, format: FORMAT_VERSION, ..state };
+        Self { state, has_new_layout, actions: Vec::new(), group: String::new(), is_committed: false }
     }
 }

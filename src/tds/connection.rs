@@ -17,9 +17,9 @@ use super::{
     errors::{classify, no_result},
 };
 use crate::{
-    config::{CONNECT_TIMEOUT, Encryption, ServerSettings},
+    config::{CONNECT_TIMEOUT, Encryption, Secret, ServerSettings, Token},
     error::{Error, Result},
-    model::Lsn,
+    model::{Lsn, redact},
     spool::Sink,
 };
 
@@ -82,6 +82,8 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(settings: &ServerSettings, role: Role) -> Result<Self> {
+        let token = settings.access_token.as_ref().map(Token::read).transpose()?;
+        let driver_config = |settings: &ServerSettings| driver_config(settings, token.as_ref());
         let config = driver_config(settings);
         let patience = role.patience(settings);
         let attempt = async {
@@ -112,6 +114,7 @@ impl Connection {
     /// way for temporary tables, settings and transactions to outlive the call.
     pub async fn query(&mut self, sql: &str, parameters: &[Parameter]) -> Result<Results> {
         let role = self.role;
+        tracing::trace!("{sql}");
         let outcome =
             async { start(&mut self.client, &mut self.busy, sql, parameters).await?.into_results().await }.await;
         // The driver reports the server's error only once the answer has ended.
@@ -129,6 +132,7 @@ impl Connection {
     ) -> Result<()> {
         let role = self.role;
         let failed = |error| classify(error, role);
+        tracing::trace!("{}", redact::without_constants(sql));
         let mut items = start(&mut self.client, &mut self.busy, sql, parameters).await.map_err(failed)?;
         let mut has_result = false;
         while let Some(item) = items.try_next().await.map_err(failed)? {
@@ -161,7 +165,6 @@ async fn start<'a>(
     parameters: &[Parameter],
 ) -> tiberius::Result<QueryStream<'a>> {
     *busy = true;
-    tracing::trace!("{sql}");
     if parameters.is_empty() {
         return client.simple_query(sql).await;
     }
@@ -180,7 +183,7 @@ async fn log_in(config: Config, patience: Duration) -> tiberius::Result<Driver> 
     Client::connect(config, Box::pin(socket).compat_write()).await
 }
 
-fn driver_config(settings: &ServerSettings) -> Config {
+fn driver_config(settings: &ServerSettings, token: Option<&Secret>) -> Config {
     let mut config = Config::new();
     config.host(&settings.host);
     match (settings.port, &settings.instance) {
@@ -190,7 +193,7 @@ fn driver_config(settings: &ServerSettings) -> Config {
     }
     config.database(&settings.database);
     config.application_name(settings.application_name());
-    config.authentication(authentication(settings));
+    config.authentication(authentication(settings, token));
     config.encryption(match settings.encryption {
         Encryption::Required => EncryptionLevel::Required,
         Encryption::Strict => EncryptionLevel::Strict,
@@ -216,10 +219,10 @@ fn driver_config(settings: &ServerSettings) -> Config {
     config
 }
 
-fn authentication(settings: &ServerSettings) -> AuthMethod {
+fn authentication(settings: &ServerSettings, token: Option<&Secret>) -> AuthMethod {
     let user = settings.user.as_deref().unwrap_or("");
     let password = settings.password.as_ref().map_or("", |password| password.expose());
-    match &settings.access_token {
+    match token {
         Some(token) => AuthMethod::aad_token(token.expose()),
         #[cfg(windows)]
         None if settings.user.is_none() => AuthMethod::Integrated,

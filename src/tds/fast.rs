@@ -40,8 +40,9 @@ use super::{
     errors,
 };
 use crate::{
-    config::{Encryption, ServerSettings},
+    config::{Encryption, ServerSettings, Token},
     error::{Error, Result},
+    model::redact,
     spool::Sink,
 };
 
@@ -64,7 +65,10 @@ impl FastConnection {
             execute(&mut client, session).await.map(|()| client)
         };
         let outcome = tokio::time::timeout(login_patience(settings), Box::pin(log_in)).await.ok()?;
-        let client = outcome.inspect_err(|error| tracing::debug!("rows are read with tiberius: {error}")).ok()?;
+        let client = outcome.inspect_err(|error| {
+            tracing::debug!("rows are read with tiberius: {}", redact::before_values(&error.to_string()));
+        });
+        let client = client.ok()?;
         Some(Self { client: Box::new(client), patience: Role::Source.patience(settings), busy: false })
     }
 
@@ -87,7 +91,7 @@ impl FastConnection {
         sink: Sink<'_>,
     ) -> Result<()> {
         self.busy = true;
-        tracing::trace!("{sql}");
+        tracing::trace!("{}", redact::without_constants(sql));
         let (rows, patience) = (AtomicU64::new(0), self.patience);
         let silence = async {
             let mut seen = u64::MAX;
@@ -152,7 +156,7 @@ fn classify(error: DriverError) -> Error {
             errors::from_server(first.number, first.class, &first.message, Role::Source)
         }
         DriverError::TypeConversionError(_) | DriverError::UnimplementedFeature { .. } => {
-            Error::refused(format!("source: {error}"))
+            Error::refused(format!("source: {}", redact::before_values(&error.to_string())))
         }
         _ => Error::passing(format!("source: the connection broke: {error}")),
     }
@@ -175,7 +179,8 @@ fn context(settings: &ServerSettings, address: &str) -> Option<ClientContext> {
         host_name_in_cert: settings.host_in_certificate.clone(),
         server_certificate: None,
     };
-    context.access_token = settings.access_token.as_ref().map(|token| token.expose().to_owned());
+    let token = settings.access_token.as_ref().map(Token::read).transpose().ok()?;
+    context.access_token = token.map(|token| token.expose().to_owned());
     if context.access_token.is_some() {
         context.tds_authentication_method = TdsAuthenticationMethod::AccessToken;
     } else {

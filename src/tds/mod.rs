@@ -14,7 +14,7 @@ pub mod wire;
 pub use bulk::{StagedColumn, staged_columns};
 pub use connection::{Connection, Parameter, Role};
 pub use decode::Decoder;
-pub use errors::is_lock_timeout;
+pub use errors::shown as shown_message;
 pub use pool::{Lease, Pool};
 pub use record::Results;
 pub use variant::BASE_TYPES;

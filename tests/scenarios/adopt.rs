@@ -80,7 +80,7 @@ fn an_unfinished_adoption_can_be_finished_after_a_gap() {
     world.warehouse.execute("ALTER TABLE dbo.Orders DROP CONSTRAINT picky");
     world.untrack("dbo.Orders", "all");
     world.track("dbo.Orders", "");
-    assert_eq!(world.sync_exits(3).alerts(), ["unproven dbo.Orders"]);
+    assert_eq!(world.sync_exits(3).alerts(), ["unproven dbo.Orders", "drift dbo.Orders"]);
     world.run(&["adopt", "Orders"]).exits(0);
     world.sync();
     assert_eq!(world.rows(ORDERS), crate::FIRST_ROWS);

@@ -15,14 +15,14 @@ use serde_json::Value;
 use support::{Kind, World};
 
 /// A web server that keeps what it is sent.
-struct Hook {
-    url: String,
+pub struct Hook {
+    pub url: String,
     bodies: Arc<Mutex<Vec<String>>>,
     is_down: Arc<AtomicBool>,
 }
 
 impl Hook {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let server = tiny_http::Server::http("127.0.0.1:0").unwrap();
         let url = format!("http://{}/token-hunter2", server.server_addr());
         let (bodies, is_down) = (Arc::<Mutex<Vec<_>>>::default(), Arc::<AtomicBool>::default());
@@ -45,7 +45,7 @@ impl Hook {
         hook
     }
 
-    fn take(&self) -> Vec<String> {
+    pub fn take(&self) -> Vec<String> {
         std::mem::take(&mut self.bodies.lock().unwrap())
     }
 
@@ -79,7 +79,7 @@ fn sent_once_repeated_later_retried_and_cleared() {
     world.edit("1ms", "12h");
     world.warehouse.execute("DELETE FROM dbo.Orders");
     world.run(&["reconcile"]).exits(3);
-    world.sync();
+    world.sync_exits(3);
     assert_eq!(hook.notices(), ["firing drift"]);
     world.run(&["reconcile", "--repair"]).exits(0);
     assert_eq!(hook.notices(), ["firing repaired", "resolved drift"]);

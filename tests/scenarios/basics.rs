@@ -119,7 +119,7 @@ fn the_most_specific_entry_selects_and_a_dropped_table_is_told_of_once() {
 }
 
 #[test]
-fn a_pass_over_idle_tables_takes_ten_round_trips_however_many_they_are() {
+fn a_pass_over_idle_tables_takes_a_dozen_round_trips_however_many_they_are() {
     let world = World::with_two_tables(Kind::SqlServer);
     (0..40).for_each(|number| world.table(&format!("dbo.T{number}"), "id int PRIMARY KEY"));
     world.configure("[[table]]\nname = 'dbo.T*'");
@@ -130,7 +130,7 @@ fn a_pass_over_idle_tables_takes_ten_round_trips_however_many_they_are() {
     world.edit("Encrypt=False", "Encrypt=DANGER_PLAINTEXT");
     world.sync();
     let after_the_login = proxies.map(|proxy| proxy.round_trips() - 1);
-    assert!(after_the_login.iter().all(|count| (1..=10).contains(count)), "{after_the_login:?}");
+    assert!(after_the_login.iter().all(|count| (1..=12).contains(count)), "{after_the_login:?}");
 }
 
 #[test]

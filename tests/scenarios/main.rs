@@ -1,6 +1,7 @@
 //! The product through its binary. A test under `in_every_target!` is part of the targets' conformance suite.
 
 mod adopt;
+mod agreement;
 mod alerts;
 mod basics;
 mod clickhouse;
@@ -10,19 +11,27 @@ mod faults;
 mod follow;
 mod framed_logs;
 mod gaps;
+mod identity;
 mod kafka;
 mod kafka_topics;
 mod keys;
+mod leaks;
 mod loads;
+mod loose_keys;
 mod modes;
+mod one_table;
 mod other_clients;
+mod people;
 mod polling;
 mod polling_faults;
 mod polling_setup;
 mod polling_time;
+mod postgres_setups;
 mod reconcile;
+mod refills;
 mod refusals;
 mod rules;
+mod saved_rows;
 mod schema_changes;
 mod setup;
 mod shards;

@@ -46,3 +46,15 @@ fn python_tds_and_mssql_python_read_what_the_product_reads() {
         assert_eq!(run.stdout.trim_end(), expected, "{client} reading {from}");
     }
 }
+
+#[test]
+fn duckdb_1_opens_a_new_warehouse() {
+    let world = World::with_two_tables(Kind::DuckDb);
+    world.sync();
+    world.sql("DELETE dbo.Orders WHERE id > 1");
+    world.sync();
+    let mut command = Command::new(std::env::var_os("WAKELINE_TEST_OLD_DUCKDB").expect("scripts/test sets it"));
+    let script = "import duckdb; print(duckdb.connect('warehouse.duckdb').sql('FROM dbo.Orders').fetchall())";
+    Running::start(command.args(["-c", script]).current_dir(&world.folder)).finish().exits(0).says("[(1, 'a')]");
+    assert_eq!(world.sync().table("dbo.Orders")["loaded"], 0);
+}

@@ -74,7 +74,7 @@ fn a_key_that_is_not_unique_holds_its_table(kind: Kind) {
     let world = World::with_two_tables(kind);
     world.sql("UPDATE dbo.Orders SET v = 'a'; UPDATE dbo.Other SET v = NULL WHERE id = 2");
     world.configure("[[table]]\nname = 'dbo.*'\nkey = ['v']");
-    world.sync_exits(3).says("several rows have the same key").says("NULL in the key column v");
+    world.sync_exits(3).says("the same key").says("NULL in the key column v");
     assert!(world.warehouse.try_rows(ORDERS).is_err());
 
     world.edit("key = ['v']", "");
@@ -89,8 +89,7 @@ fn removing_one_of_two_rows_with_a_key_does_not_lose_the_other() {
     world.configure("[[table]]\nname = 'Orders'\nkey = ['v']");
     world.sync_exits(3);
     world.sql("DELETE dbo.Orders WHERE id = 2");
-    world.sync_exits(3).says("mend the rows and `wakeline reload` it");
-    world.run(&["reload", "Orders"]).exits(0);
+    world.sync();
     assert_eq!(world.rows(ORDERS), ["1|a", "3|c"]);
 }
 

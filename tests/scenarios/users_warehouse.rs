@@ -42,7 +42,7 @@ fn what_is_in_the_way_holds_one_table_and_is_named(kind: Kind) {
     world.sync();
     world.warehouse.execute("CREATE UNIQUE INDEX by_v ON dbo.Orders (v)");
     world.sql("BEGIN TRAN; DELETE dbo.Orders WHERE id = 3; UPDATE dbo.Orders SET v = 'same'; DELETE dbo.Other; COMMIT");
-    let run = world.sync_exits(3).says("same").says("drop or loosen");
+    let run = world.sync_exits(3).says("by_v").says("drop or loosen");
     assert_eq!(run.alerts(), ["held dbo.Orders"]);
     assert_eq!(world.rows(ORDERS), FIRST_ROWS);
     assert!(world.rows(OTHER).is_empty());
@@ -204,8 +204,8 @@ fn a_table_that_the_user_put_in_its_place_is_left_alone(kind: Kind) {
 fn state_of_a_newer_format_is_refused() {
     let world = World::with_two_tables(Kind::DuckDb);
     world.sync();
-    world.warehouse.execute("UPDATE wakeline.format SET version = 2");
+    world.warehouse.execute("UPDATE wakeline.format SET version = 3");
     world.sql("DELETE dbo.Orders");
-    world.sync_exits(1).says("of format 2").says("upgrade Wakeline");
+    world.sync_exits(1).says("of format 3").says("upgrade Wakeline");
     assert_eq!(world.rows(ORDERS), FIRST_ROWS);
 }

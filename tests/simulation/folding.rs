@@ -7,7 +7,7 @@ use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 use wakeline::{
     config::TableRule,
     engine::{
-        fold::{self, fold},
+        fold::{self, Method, fold},
         shape::Shaper,
     },
     error::Kind,
@@ -51,7 +51,13 @@ fn folded(mut rows: Rows, changes: &[ChangeRow], reading: &Reading, Budget(spool
     changes.chunks(batch).for_each(|chunk| spool.push(batches::of_changes(layout, chunk).unwrap()).unwrap());
     batches::apply(
         &mut rows,
-        batches::verdicts(layout, &mut fold(&mut spool, layout, *old_images, None, keys).unwrap().rows),
+        batches::verdicts(
+            layout,
+            &mut fold(&mut spool, layout, Method { old_images: *old_images, ..Method::default() }, keys)
+                .unwrap()
+                .verdicts
+                .rows,
+        ),
     );
     rows
 }
@@ -180,7 +186,7 @@ fn a_row_of_nulls_is_refused_and_never_loaded() {
     let nulls = schema.fields().iter().map(|field| new_null_array(field.data_type(), 1)).collect();
     let mut spool = Spool::new(schema.clone());
     spool.push(RecordBatch::try_new(schema, nulls).unwrap()).unwrap();
-    let error = fold(&mut spool, &layout, false, None, fold::MEMORY).err().unwrap();
+    let error = fold(&mut spool, &layout, Method::default(), fold::MEMORY).err().unwrap();
     assert_eq!(error.kind, Kind::Refused);
     assert!(error.remedy.unwrap().contains("gating role"));
 }

@@ -91,7 +91,8 @@ fn position_moves_for_a_reason(world: &mut World, run: &Run, before: &Warehouse,
     let Some((old, new)) = before.states.get(name).and_then(position).zip(position(&write.state)) else { return };
     let ledger = &mut world.ledger;
     if write.actions.iter().any(|action| matches!(action, Action::StartLoad)) {
-        assert!(ledger.may_reload, "a load began again for no reason");
+        // Only the identity shows that a copy which was interrupted has not been undone by a restore.
+        assert!(ledger.may_reload || !world.shows_identity, "a load began again for no reason");
         if new != old && before.tables.contains_key(name) && !run.reloads.contains(name) {
             ledger.untold.insert(name.clone());
         }

@@ -243,13 +243,19 @@ fn a_switch_is_noticed_beside_a_split_or_a_merge() {
     };
     let copy = || load(POSITION, Some(AlertKind::SchemaChange), false);
     check([
-        ("an empty one split off", case(&[(1, 9)], &[(1, 9), (2, 0)]), FOLLOW),
-        ("an empty one merged away", case(&[(1, 9), (2, 0)], &[(1, 9)]), FOLLOW),
+        ("only more rows", case(&[(1, 9)], &[(1, 12)]), FOLLOW),
+        ("split, and switched out", case(&[(1, 9)], &[(1, 5), (2, 0)]), copy()),
+        ("switched in, and merged", case(&[(1, 9), (2, 0)], &[(1, 14)]), copy()),
         ("split, and switched in", case(&[(1, 9)], &[(1, 9), (2, 5)]), copy()),
         ("switched out, and merged", case(&[(1, 9), (2, 5)], &[(1, 9)]), copy()),
-        ("large, and only split", case(&[(1, 9 * M)], &[(1, 4 * M), (2, 5 * M)]), FOLLOW),
-        ("large, and only merged", case(&[(1, 9 * M), (2, 5 * M)], &[(1, 14 * M)]), FOLLOW),
-        ("large, split, and filled", case(&[(1, 9 * M)], &[(1, 9 * M), (2, 5 * M)]), FOLLOW),
+        ("large, split, and filled", case(&[(1, 9 * M)], &[(1, 9 * M), (2, 5 * M)]), copy()),
         ("large, switched out, and merged", case(&[(1, 9 * M), (2, 5 * M)], &[(1, 9 * M)]), copy()),
     ]);
+    for after in [&[(1, 4 * M), (2, 5 * M)][..], &[(1, 4 * M), (2, 0)], &[(3, 9 * M)]] {
+        let Step::Change { replica, actions } = case(&[(1, 9 * M)], after).step() else {
+            panic!("{after:?} went unnoticed")
+        };
+        assert!(actions.is_empty(), "a large table is not copied on suspicion");
+        assert_eq!(replica.doubt.map(|alert| alert.kind), Some(AlertKind::Unverified));
+    }
 }

@@ -75,6 +75,11 @@ fn place_of(bound: Option<&RangeBound>) -> Option<i32> {
 
 #[async_trait]
 impl Source for ModelSource {
+    async fn hidden(&self, tables: &[&TableName]) -> Result<Vec<bool>> {
+        self.0.step().await?;
+        Ok(vec![false; tables.len()])
+    }
+
     async fn survey(&self, commits: &[Commit], _known: &[&Capture]) -> Result<Survey> {
         self.0.step().await?;
         let (restores, head) = (self.restores(), self.0.world().database.head());

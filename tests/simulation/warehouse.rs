@@ -47,7 +47,9 @@ impl Warehouse {
                 assert_eq!(had, old, "a table was altered from a layout that it does not have");
                 self.tables.insert(name.clone(), (layout.clone(), batches::in_layout(rows, layout)));
             }
-            Action::Adopt { .. } => unreachable!("a pass adopts no table"),
+            Action::Adopt(_) | Action::Rescue { .. } => unreachable!("a pass adopts and repairs no table"),
+            Action::Rename { .. } | Action::Empty(_) => unreachable!("the model's config never changes"),
+            Action::Witness(which) => drop(verdicts(which)),
             Action::StartLoad => drop(self.side.insert(name.clone(), SideTables::default())),
             Action::Send(_) => unreachable!("the model takes verdicts"),
             Action::Copy { rows, .. } => {
@@ -145,6 +147,16 @@ impl Target for ModelTarget {
         self.run.maybe_refuse()?;
         self.staged.push((layout.clone(), batches::verdicts(layout, &mut verdicts.rows)));
         Ok(verdicts.staged_as(self.staged.len() - 1))
+    }
+
+    async fn has_any(&mut self, layout: &Layout, staged: Staged) -> Result<bool> {
+        self.run.step().await?;
+        let rows = &self.run.world().warehouse.tables[&layout.target].1;
+        Ok(self.staged[staged.id].1.iter().any(|(_, (key, _))| rows.contains_key(key)))
+    }
+
+    async fn find_values(&mut self, _: &Layout, _: &wakeline::target::Search) -> Result<Vec<String>> {
+        unreachable!("the model's config excludes nothing")
     }
 
     async fn commit(&mut self, writes: &mut [Write]) -> Result<()> {

@@ -1,43 +1,13 @@
-//! What CDC does not capture: partition switches, columns added since its instance was made, and computed columns.
+//! What CDC does not capture: columns added since its instance was made, and computed columns.
 
 use super::{Case, Upkeep};
 use crate::{
     error::Result,
-    model::{AlertKind, Instance, Layout, Partition, SourceTable, bracket},
+    model::{AlertKind, Instance, Layout, SourceTable, bracket},
     source::scripts,
 };
 
-/// A table this small is copied again on the mere suspicion of a partition switch.
-const CHEAP_RELOAD_ROWS: u64 = 1_000_000;
-
 impl<'a> Case<'a> {
-    /// A switch and an index rebuild both replace partitions, but a rebuild keeps their number of rows.
-    pub(super) fn was_switched(&mut self, before: &[Partition], table: &SourceTable) -> bool {
-        let rows_only_in = |these: &[Partition], those: &[Partition]| {
-            let is_shared = |partition: &&Partition| those.binary_search_by_key(&partition.id, |it| it.id).is_ok();
-            these.iter().filter(|it| !is_shared(it)).map(|partition| partition.rows).reduce(|a, b| a + b)
-        };
-        let (gone, come) = (rows_only_in(before, &table.partitions), rows_only_in(&table.partitions, before));
-        let total = |partitions: &[Partition]| partitions.iter().map(|partition| partition.rows).sum::<u64>();
-        let is_clear = match (gone, come) {
-            (Some(gone), Some(come)) => gone.abs_diff(come) * 10 > gone.max(come),
-            // A merge or a split moves rows within the table, but can come with a switch, which moves the total.
-            (Some(gone @ 1..), None) => total(before).saturating_sub(table.rows()) * 2 > gone,
-            // Ordinary inserts look the same.
-            (None, Some(1..)) if !before.is_empty() => false,
-            _ => return false,
-        };
-        if is_clear || table.rows() <= CHEAP_RELOAD_ROWS {
-            return true;
-        }
-        self.alert(
-            AlertKind::SchemaChange,
-            "its partitions have changed, in a way that an index rebuild, a split or a merge can explain",
-            format!("if one was switched, run `wakeline reconcile --repair --table {}`", self.name.as_argument()),
-        );
-        false
-    }
-
     pub(super) fn note_uncaptured(&mut self, table: &'a SourceTable, current: &Instance) -> Result<()> {
         let (oldest, newest) = (&table.instances[0], &table.instances[table.instances.len() - 1]);
         let manages = self.planner.policy.manage_capture;

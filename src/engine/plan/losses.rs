@@ -47,11 +47,16 @@ impl<'a> Case<'a> {
         if !self.planner.mends_gaps {
             return Ok(Step::Hold(alert(format!("run `wakeline reload {}`; {prevention}", self.name.as_argument()))));
         }
-        self.mend(table, replica, rescue, Some(alert(format!("the table is reloaded by this run; {prevention}"))))
+        self.mend(
+            table,
+            replica,
+            rescue,
+            Some(alert(format!("nothing, since `wakeline sync` reloads the table; {prevention}"))),
+        )
     }
 
     /// What keeps a load from the present from going ahead unasked.
-    fn unconsented(&self, table: &'a SourceTable, replica: &Replica) -> Result<Option<Error>> {
+    pub(super) fn unconsented(&self, table: &'a SourceTable, replica: &Replica) -> Result<Option<Error>> {
         let Some(((instance, _), old)) = self.present(table).zip(replica.published()) else { return Ok(None) };
         let found = differences(old, &self.reading(table, &instance, Some(old))?.layout);
         Ok(found.iter().find(|(remedy, _)| *remedy == Remedy::Consent).map(|(_, reason)| self.needs_consent(reason)))
@@ -90,6 +95,7 @@ impl<'a> Case<'a> {
         let replica = Replica {
             position: Position { lsn, anchor: None, identity: survey.identity.clone() },
             clock: Clock::start(old.position.anchor, survey.now, Some(old.clock)),
+            obstacle: None,
             ..old.clone()
         };
         let mut step = self.go_on(table, instance, &replica, true)?.after_gap(Some(old));

@@ -4,28 +4,33 @@ mod blind_spots;
 mod losses;
 mod polled;
 mod start;
+mod unlogged;
 
 use std::sync::Arc;
 
 use losses::at;
 pub use polled::head;
-use start::{capture, covering, load};
+use start::{Occasion, capture, covering};
 pub use start::{capture_has_not_run, fresh_replica};
+pub use unlogged::CHEAP_RELOAD_ROWS;
 
 use super::{
     continuity::{Continuity, continuity},
-    shape::{Remedy, Shaper, differences},
+    shape::{Remedy, Shaper, differences, retyped_columns},
 };
 use crate::{
     config::{Policy, TableRule},
     error::{Error, Result},
     model::{
-        Alert, AlertKind, Clock, Column, Instance, Layout, Load, Lsn, Mode, Position, Progress, Replaces, Replica,
-        SourceTable, Storage, Survey, TableName, TableState,
+        Alert, AlertKind, Clock, Column, Ddl, Instance, Layout, Load, Lsn, Mode, Obstacle, Origin, Position, Replaces,
+        Replica, SourceTable, Storage, Survey, TableName, TableState,
     },
     source::{Reading, scripts},
-    target::{Action, Inventory, duplicate_keys},
+    target::{Action, Inventory},
 };
+
+/// While two rows have one key, a table up to this size is copied by every run, to see whether they still do.
+const RETRIED_ROWS: u64 = 100_000;
 
 #[derive(Debug)]
 pub enum Step {
@@ -33,6 +38,8 @@ pub enum Step {
     Follow {
         reading: Reading,
         until: Option<Lsn>,
+        /// To be recorded with the next position.
+        ddl: Ddl,
     },
     /// Commit this state, and then plan again.
     Change {
@@ -55,6 +62,7 @@ impl Step {
     fn after_gap(mut self, old: Option<&Replica>) -> Self {
         if let (Some(load), Some(old)) = (self.load(), old.filter(|old| old.layout.mode != Mode::Mirror)) {
             load.gap_from.get_or_insert(old.clock.utc);
+            load.mends_rows = true;
         }
         self
     }
@@ -86,18 +94,9 @@ impl Planner<'_> {
     /// With `forced`, the user has asked for a reload.
     pub fn plan(&self, state: &TableState, rule: &TableRule, forced: bool) -> Plan {
         let mut case = Case { planner: self, name: &state.name, rule, alerts: Vec::new(), upkeep: None };
-        let step = match (case.step(state, forced), &state.hold) {
-            // Deleting one of two rows with a key would be replayed over both, so only a new copy will do.
-            (Ok(Step::Follow { .. }), Some(hold)) if has_copied_duplicates(state, hold) => Step::Hold(hold.clone()),
-            (step, _) => step.unwrap_or_else(|error| Step::Hold(Alert::held(&state.name, error))),
-        };
+        let step = case.step(state, forced).unwrap_or_else(|error| Step::Hold(Alert::held(&state.name, error)));
         Plan { step, alerts: case.alerts, upkeep: case.upkeep }
     }
-}
-
-fn has_copied_duplicates(state: &TableState, hold: &Alert) -> bool {
-    let load = state.replica.as_ref().and_then(|replica| replica.load.as_ref());
-    load.is_some_and(|load| load.progress == Progress::Copied) && hold.message.ends_with(&duplicate_keys().message)
 }
 
 struct Case<'a> {
@@ -111,16 +110,19 @@ struct Case<'a> {
 impl<'a> Case<'a> {
     fn step(&mut self, state: &TableState, forced: bool) -> Result<Step> {
         let target = self.rule.target(self.name);
-        if state.replica.as_ref().and_then(Replica::published).is_some_and(|it| it.target == target)
-            && self.planner.inventory.is_unmarked(&target)
+        if state.dormant {
+            self.planner.inventory.require_unclaimed(&target, self.name)?;
+        }
+        if state.replica.as_ref().and_then(Replica::published).is_some_and(|it| self.is_its_target(&it.target))
+            && self.planner.inventory.replaced.contains(self.name)
         {
             return Err(Error::refused(format!(
-                "the warehouse's {target} is no longer the table that Wakeline made, or has lost its mark"
+                "the warehouse's {target} is no longer the table that Wakeline made: it was replaced, or put back from a copy"
             ))
             .remedy(format!("rename or drop it, or take it over with `wakeline adopt {}`", self.name.as_argument())));
         }
-        if state.dormant {
-            self.planner.inventory.require_unclaimed(&target, self.name)?;
+        if !forced {
+            self.require_still_excluded(state)?;
         }
         let Some(replica) = &state.replica else { return self.start_over(self.table(None)?, None, false, None) };
         let is_published = replica.published().is_some();
@@ -134,11 +136,17 @@ impl<'a> Case<'a> {
             _ => state.hold.clone().filter(|hold| hold.kind.outlasts_its_cause()),
         };
         match rewind {
-            Some(_) if forced || !is_published => return self.start_over(self.table(None)?, Some(replica), true, None),
+            Some(_) if forced || !is_published => {
+                let table = self.table(None)?;
+                return self.rename(table, state).map_or_else(|| self.start_over(table, Some(replica), true, None), Ok);
+            }
             Some(alert) => return Ok(Step::Hold(alert)),
             None => {}
         }
         let table = self.table(Some(replica))?;
+        if let Some(step) = self.rename(table, state) {
+            return Ok(step);
+        }
         let rescue = continuity != Continuity::Unbroken;
         if self.method(table)?.as_ref() != replica.poll.as_ref().map(|poll| &poll.method) {
             let cause = self.notice("its changes are now found in another way, so it is loaded again");
@@ -154,8 +162,12 @@ impl<'a> Case<'a> {
             return Ok(Step::Wait);
         }
         if self.planner.inventory.lost.contains(self.name) {
-            let cause =
-                self.notice("its topic is gone, or its name, `partitions` or `schemas` changed, so it is loaded again");
+            let cause = self.notice(match replica.layout.storage {
+                Storage::Events => {
+                    "its topic is gone, or its name, `partitions` or `schemas` changed, so it is loaded again"
+                }
+                _ => "the table beneath its view is gone or was replaced, so it is loaded again",
+            });
             return self.start_over(table, Some(replica), false, Some(cause));
         }
         if replica.published().is_some_and(|layout| !self.planner.inventory.has(&layout.target)) {
@@ -166,9 +178,8 @@ impl<'a> Case<'a> {
             let cause = self.notice(format!("it is loaded into {target}; {} stays as it is", replica.layout.target));
             return self.start_over(table, Some(replica), false, Some(cause));
         }
-        // A load from its position would be followed by the very change that may hold it.
-        if forced && state.hold.is_some() && replica.layout.mode == Mode::Mirror {
-            return self.start_over(table, Some(replica), rescue, None);
+        if let Some(step) = self.get_past_obstacle(table, state, replica, (forced, rescue))? {
+            return Ok(step);
         }
         match &replica.poll {
             Some(_) if rescue => return self.start_over(table, Some(replica), true, None),
@@ -185,6 +196,88 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// A load from the position would be followed by the very change that holds the table, so it begins at the present.
+    fn get_past_obstacle(
+        &mut self,
+        table: &'a SourceTable,
+        state: &TableState,
+        replica: &Replica,
+        (forced, rescue): (bool, bool),
+    ) -> Result<Option<Step>> {
+        // An audit or history table loses the changes that are skipped.
+        let loses_nothing = replica.layout.mode == Mode::Mirror || replica.published().is_none();
+        let wanted = || {
+            let instance = self.present(table).ok_or_else(capture_has_not_run)?.0;
+            Ok::<_, Error>(self.reading(table, &instance, replica.published())?.layout)
+        };
+        let skips = match replica.obstacle {
+            Some(Obstacle::DuplicateKeys) => {
+                let wanted = wanted()?;
+                let is_mended = !wanted.is_key_unenforced || !wanted.has_key_of(&replica.layout);
+                if !(forced || (loses_nothing && (is_mended || table.rows() <= RETRIED_ROWS))) {
+                    return Err(Error::duplicate_keys());
+                }
+                true
+            }
+            _ if !forced => false,
+            Some(Obstacle::UnreadableChange) if !loses_nothing => differences(&replica.layout, &*wanted()?).is_empty(),
+            _ => state.hold.is_some() && replica.layout.mode == Mode::Mirror,
+        };
+        if skips
+            && !forced
+            && let Some(error) = self.unconsented(table, replica)?
+        {
+            return Err(error);
+        }
+        skips.then(|| self.start_over(table, Some(replica), rescue, None)).transpose()
+    }
+
+    /// An exclusion goes by names, and must not end because the source has changed one.
+    fn require_still_excluded(&self, state: &TableState) -> Result<()> {
+        let Planner { survey, inventory, .. } = self.planner;
+        let Some(table) = survey.tables.get(self.name).filter(|table| !table.columns.is_empty()) else { return Ok(()) };
+        let under_its_old_name = || {
+            let gone = inventory.states.values().filter(|other| !survey.tables.contains_key(&other.name));
+            gone.filter_map(|other| other.replica.as_ref()).find(|other| other.capture.table_id == table.id)
+        };
+        match state.replica.as_ref().or_else(under_its_old_name).filter(|known| known.capture.table_id == table.id) {
+            Some(known) => self.shaper(table).require_still_excluded(&known.layout.excluded, state.replica.is_none()),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives the warehouse's columns the names that the config now has for them, before anything goes by those names.
+    fn rename(&mut self, table: &'a SourceTable, state: &TableState) -> Option<Step> {
+        let (replica, Planner { inventory, policy, .. }) = (state.replica.as_ref()?, self.planner);
+        let from = replica.published().filter(|it| self.is_its_target(&it.target) && inventory.has(&it.target))?;
+        let to = Arc::new(self.shaper(table).renamed(from, state.version)?);
+        let changed = || from.columns.iter().zip(&to.columns).filter(|(was, is)| was.name != is.name);
+        // Without transactions, a name that passes from one column to another would pass again after a crash.
+        let passes_a_name_on = changed().any(|(_, is)| from.column(&is.name).is_some()) || from.retired != to.retired;
+        let is_too_much = passes_a_name_on || replica.load.is_some() || !to.has_key_of(from);
+        if inventory.lost.contains(self.name) || (policy.appends() && is_too_much) {
+            return None;
+        }
+        self.alerts.push(self.notice("some of its columns were renamed in the warehouse, as the config says"));
+        let (action, mut next) = (Action::Rename { from: from.clone(), to: to.clone() }, replica.clone());
+        next.leftovers.aliases.extend(changed().filter_map(|(was, _)| match &was.origin {
+            Origin::Column(source) => Some((source.to_lowercase(), was.name.to_lowercase())),
+            Origin::Expression(_) => None,
+        }));
+        next.leftovers.aliases.sort();
+        next.leftovers.aliases.dedup();
+        Some(match &replica.load {
+            Some(Load { replaces: Replaces::Live, .. }) => {
+                self.load(Replica { layout: to, ..next }, table, Replaces::Live, Occasion::default(), Some(action))
+            }
+            Some(load) => {
+                let load = Some(Load { replaces: Replaces::Stale(to), ..load.clone() });
+                Step::Change { replica: Box::new(Replica { load, ..next }), actions: vec![action] }
+            }
+            None => Step::Change { replica: Box::new(Replica { layout: to, ..next }), actions: vec![action] },
+        })
+    }
+
     fn is_its_target(&self, table: &TableName) -> bool {
         let wanted = self.rule.target(self.name);
         if self.planner.policy.appends() { *table == wanted } else { table.folded() == wanted.folded() }
@@ -193,6 +286,10 @@ impl<'a> Case<'a> {
     fn table(&self, replica: Option<&Replica>) -> Result<&'a SourceTable> {
         let tables = &self.planner.survey.tables;
         match tables.get(self.name) {
+            Some(table) if table.is_hidden => Err(Error::refused("the login may no longer read it").remedy(format!(
+                "GRANT SELECT ON {} to the login's user; or, if it is no longer wanted, give it `skip = true` in the config",
+                self.name.bracketed()
+            ))),
             Some(table) if !table.instances.is_empty() || self.rule.via.is_polled() => self.require_unveiled(table).map(|()| table),
             Some(table) if table.is_view => {
                 Err(Error::refused("a view cannot have CDC").remedy("give it another `via`, like \"full\""))
@@ -202,7 +299,7 @@ impl<'a> Case<'a> {
                 self.name.bracketed()
             ))),
             Some(_) => Err(Error::refused("CDC is not enabled on this table")
-                .remedy(format!("have a DBA run {}", scripts::enable_table(self.name)))),
+                .remedy(format!("give it `skip = true` in the config, or have a DBA run {}", scripts::enable_table(self.name)))),
             None => Err(match tables.iter().find(|(_, table)| Some(table.id) == replica.map(|it| it.capture.table_id)) {
                 Some((new_name, _)) => Error::refused(format!("it has been renamed to {new_name}"))
                     .remedy("give it the new name in the config"),
@@ -245,29 +342,32 @@ impl<'a> Case<'a> {
 
     /// No change since the position is missing from `instance`.
     fn go_on(&mut self, table: &'a SourceTable, instance: &Instance, replica: &Replica, forced: bool) -> Result<Step> {
-        if let Some(renamed) = self.shaper(table).renamed(&replica.layout).filter(|_| replica.load.is_none() && !forced)
-            && (!self.planner.policy.appends() || renamed.has_key_of(&replica.layout))
-        {
-            self.alerts.push(self.notice("some of its columns were renamed in the warehouse, as the config says"));
-            let actions = vec![Action::Reshape(replica.layout.clone())];
-            return Ok(Step::Change {
-                replica: Box::new(Replica { layout: Arc::new(renamed), ..replica.clone() }),
-                actions,
-            });
-        }
         let reading = self.reading(table, instance, replica.published())?;
         let (remedies, mut reasons): (Vec<_>, Vec<_>) =
             differences(&replica.layout, &reading.layout).into_iter().unzip();
         let mut remedy = remedies.into_iter().max();
-        if self.was_switched(&replica.partitions, table) {
+        let retyped = retyped_columns(&replica.layout, &reading.layout);
+        let unlogged = self.unlogged(table, replica, retyped);
+        let restart = match replica.load {
+            Some(_) if self.planner.inventory.lost_copies.contains(self.name) => Some("its unfinished copy is gone"),
+            Some(_) if reading.layout.is_key_unenforced != replica.layout.is_key_unenforced => {
+                Some("the index on its key changed")
+            }
+            _ => None,
+        };
+        for reason in unlogged.recopy.into_iter().chain(restart) {
             remedy = remedy.max(Some(Remedy::Refill));
-            reasons.push("a partition was switched or rebuilt, and CDC captures no rows that a switch moves".into());
+            reasons.push(reason.into());
         }
         let reasons = reasons.join("; ");
         if remedy == Some(Remedy::Consent) && !forced && replica.published().is_some() {
             return Err(self.needs_consent(&reasons));
         }
-        let mut next = Replica { layout: reading.layout.clone(), capture: capture(table, instance), ..replica.clone() };
+        let capture = capture(table, instance, unlogged.ddl);
+        let mut next = Replica { layout: reading.layout.clone(), capture, ..replica.clone() };
+        if unlogged.doubt.is_some() {
+            (next.doubt, next.partitions) = (unlogged.doubt, table.partitions.clone());
+        }
         if remedy.is_none() && !forced {
             if replica.poll.is_none() {
                 self.note_uncaptured(table, instance)?;
@@ -276,11 +376,14 @@ impl<'a> Case<'a> {
                     next.left_out = self.note_computed(table, &next.layout, &replica.left_out)?;
                 }
             }
+            // That alone is no reason for a commit, which would cost the frame that is under way.
+            let ddl = std::mem::replace(&mut next.capture.ddl, replica.capture.ddl);
             if next != *replica {
+                next.capture.ddl = ddl;
                 return Ok(Step::Change { replica: Box::new(next), actions: Vec::new() });
             }
             let newer = table.instances.iter().skip_while(|other| other.id != instance.id).nth(1);
-            return Ok(Step::Follow { reading, until: newer.and_then(|newer| newer.minimum).map(Lsn::previous) });
+            return Ok(Step::Follow { reading, until: newer.and_then(|newer| newer.minimum).map(Lsn::previous), ddl });
         }
         // An audit or history table must get every change that can be read, whatever its other rows are waiting for.
         let keeps_the_past = next.layout.mode != Mode::Mirror && next.layout.keeps_key_of(&replica.layout);
@@ -294,14 +397,16 @@ impl<'a> Case<'a> {
             _ if keeps_feeding => Replaces::Live,
             published => published.cloned().map_or(Replaces::Nothing, Replaces::Stale),
         };
-        let cause = remedy.map(|_| self.notice(format!("{reasons}; the table is being copied again")));
+        let is_news = remedy.is_some() && !replica.capture.ddl.has_spoilt_copy;
+        let cause = is_news.then(|| self.notice(format!("{reasons}; the table is being copied again")));
+        let follows_ddl = retyped > 0 || unlogged.recopy.is_some();
         let is_unsettled = |column: &&Column| replica.layout.column(&column.name) != Some(column);
         let filling: Vec<_> =
             next.layout.columns.iter().filter(is_unsettled).map(|column| column.name.clone()).collect();
         // After a restore that took nothing back, the copy is of the database as it now is.
         let identity = self.planner.survey.identity.clone().or(next.position.identity.clone());
         let next = Replica { position: Position { identity, ..next.position.clone() }, ..next };
-        let mut step = load(next, table, replaces, false, cause, reshape);
+        let mut step = self.load(next, table, replaces, Occasion { rescue: false, cause, follows_ddl }, reshape);
         step.load().into_iter().for_each(|load| load.filling.extend(filling.clone()));
         Ok(step)
     }
@@ -323,19 +428,31 @@ impl<'a> Case<'a> {
             self.require_free(&layout)?;
         }
         let left_out = self.note_computed(table, &layout, old.map_or(&[], |old| &old.left_out))?;
+        let mut leftovers = old.map(|old| old.leftovers.clone()).unwrap_or_default();
+        match old.map(Replica::published) {
+            Some(Some(left)) if !self.is_its_target(&left.target) && !inventory.replaced.contains(self.name) => {
+                leftovers.tables.push(left.target.clone());
+                leftovers.cleared.clear();
+            }
+            Some(_) => {}
+            None => leftovers.cleared = layout.excluded.iter().map(|column| column.name.clone()).collect(),
+        }
+        leftovers.tables.retain(|table| inventory.has(table));
         let replica = Replica {
+            leftovers,
             load: old.and_then(|old| old.load.clone()),
             clock: Clock::start(survey.head, survey.now, old.map(|old| old.clock)),
             generation: old.map_or(0, |old| old.generation),
             left_out,
             changes_applied: old.map_or(0, |old| old.changes_applied),
             partitions: old
-                .filter(|old| old.capture.table_id == table.id && !self.rule.via.is_polled())
+                .filter(|old| old.capture.table_id == table.id)
                 .map_or(Vec::new(), |it| it.partitions.clone()),
             ..self.new_replica(layout, table, &instance, lsn)?
         };
         let replaces = published.cloned().map_or(Replaces::Nothing, Replaces::Stale);
-        Ok(load(replica, table, replaces, rescue, cause, None).after_gap(old.filter(|_| published.is_some())))
+        let occasion = Occasion { rescue, cause, follows_ddl: false };
+        Ok(self.load(replica, table, replaces, occasion, None).after_gap(old.filter(|_| published.is_some())))
     }
 
     fn require_free(&self, layout: &Layout) -> Result<()> {

@@ -7,14 +7,15 @@ use crate::{
     config::{Policy, TableRule},
     error::{Error, Result},
     model::{
-        Alert, Capture, Clock, Instance, Layout, Load, Lsn, Mode, Partition, Poll, Position, Progress, Replaces,
-        Replica, SourceTable, Survey, TableName, Via,
+        Alert, Capture, Clock, Ddl, Instance, Layout, Leftovers, Load, Lsn, Partition, Poll, Position, Progress,
+        Replaces, Replica, SourceTable, Survey, TableName, Via,
     },
     target::{Action, Inventory},
 };
 
-pub(super) fn capture(table: &SourceTable, instance: &Instance) -> Capture {
+pub(super) fn capture(table: &SourceTable, instance: &Instance, ddl: Ddl) -> Capture {
     Capture {
+        ddl,
         table_id: table.id,
         instance: instance.name.clone(),
         instance_id: instance.id,
@@ -35,10 +36,6 @@ pub fn fresh_replica(
     let case = Case { planner: &planner, name, rule, alerts: Vec::new(), upkeep: None };
     let table = case.table(None)?;
     let (whole, present) = case.present(table).ok_or_else(capture_has_not_run)?;
-    if rule.mode != Mode::Mirror {
-        return Err(Error::refused("only a mirror table can be adopted")
-            .remedy("let `wakeline sync` load it under another name"));
-    }
     if rule.via.is_polled() {
         if lsn.is_some() {
             return Err(Error::refused("a table without CDC has no LSN").remedy("leave --lsn out"));
@@ -88,7 +85,7 @@ impl<'a> Case<'a> {
         let anchor = survey.head.filter(|head| head.lsn <= lsn);
         Ok(Replica {
             layout,
-            capture: capture(table, instance),
+            capture: capture(table, instance, Ddl::start(table, lsn, survey.now.local)),
             position: Position { lsn, anchor, identity: survey.identity.clone() },
             clock: Clock::start(anchor, survey.now, None),
             load: None,
@@ -97,44 +94,66 @@ impl<'a> Case<'a> {
             partitions: watched_partitions(table, poll.as_ref()),
             poll,
             left_out: Vec::new(),
+            obstacle: None,
+            doubt: None,
+            leftovers: Leftovers::default(),
             changes_applied: 0,
             read_millis: 0,
         })
     }
 }
 
-/// A poll leaves a switch to reconcile.
+/// A table that is replaced whole needs no watching.
 fn watched_partitions(table: &SourceTable, poll: Option<&Poll>) -> Vec<Partition> {
-    if poll.is_some() { Vec::new() } else { table.partitions.clone() }
+    if poll.is_some_and(|poll| poll.method.via == Via::Full) { Vec::new() } else { table.partitions.clone() }
 }
 
-/// Begins a load at the replica's position. It takes over what an unfinished load still owed.
-pub(super) fn load(
-    replica: Replica,
-    table: &SourceTable,
-    replaces: Replaces,
-    rescue: bool,
-    cause: Option<Alert>,
-    first: Option<Action>,
-) -> Step {
-    let (owed_rescue, owed_cause) = replica.load.clone().map_or((false, None), |load| (load.rescue, load.cause));
-    let ids = |partitions: &[Partition]| Vec::from_iter(partitions.iter().map(|partition| partition.id));
-    let awaits_switch = (!replica.partitions.is_empty() && ids(&replica.partitions) != ids(&table.partitions))
-        || (replica.via() == Via::FramedLog && replica.generation > 0)
-        || (replica.poll.is_none()
-            && replica.load.as_ref().is_some_and(|load| load.progress == Progress::AwaitingSwitch));
-    // Under another key, the old rows cannot be matched, and go with whatever the user had added to them.
-    let loses_rows = matches!(&replaces, Replaces::Stale(old) if !replica.layout.keeps_key_of(old));
-    let load = Load {
-        filling: replica.load.as_ref().map_or(Vec::new(), |load| load.filling.clone()),
-        rescue: (rescue || owed_rescue || loses_rows) && replaces != Replaces::Nothing,
-        cause: [owed_cause, cause].into_iter().flatten().max_by_key(|alert| alert.kind.needs_attention()),
-        gap_from: replica.load.as_ref().and_then(|load| load.gap_from).filter(|_| replaces != Replaces::Nothing),
-        replaces,
-        progress: if awaits_switch { Progress::AwaitingSwitch } else { Progress::After(None) },
-        rows: 0,
-    };
-    let (generation, partitions) = (replica.generation + 1, watched_partitions(table, replica.poll.as_ref()));
-    let replica = Replica { load: Some(load), unsettled: None, generation, partitions, ..replica };
-    Step::Change { replica: Box::new(replica), actions: first.into_iter().chain([Action::StartLoad]).collect() }
+/// Why a load begins, and what it must see to.
+#[derive(Default)]
+pub(super) struct Occasion {
+    pub rescue: bool,
+    pub cause: Option<Alert>,
+    /// DDL has changed rows, and older changes must not be replayed over them.
+    pub follows_ddl: bool,
+}
+
+impl Case<'_> {
+    /// Begins a load at the replica's position. It takes over what an unfinished load still owed.
+    pub(super) fn load(
+        &self,
+        mut replica: Replica,
+        table: &SourceTable,
+        replaces: Replaces,
+        occasion: Occasion,
+        first: Option<Action>,
+    ) -> Step {
+        let (owed, is_captured) = (replica.load.take(), replica.poll.is_none());
+        let ids = |partitions: &[Partition]| Vec::from_iter(partitions.iter().map(|partition| partition.id));
+        let is_switched = !replica.partitions.is_empty() && ids(&replica.partitions) != ids(&table.partitions);
+        let was_waiting = owed.as_ref().is_some_and(|load| load.progress == Progress::AwaitingSwitch);
+        let waits = (is_captured && (occasion.follows_ddl || is_switched || was_waiting))
+            || (replica.via() == Via::FramedLog && replica.generation > 0);
+        // Under another key, the old rows cannot be matched, and go with whatever the user had added to them.
+        let loses_rows = matches!(&replaces, Replaces::Stale(old) if !replica.layout.keeps_key_of(old));
+        let has_table = replaces != Replaces::Nothing;
+        let owed_cause = owed.as_ref().and_then(|load| load.cause.clone());
+        let load = Load {
+            rescue: has_table && (occasion.rescue || loses_rows || owed.as_ref().is_some_and(|load| load.rescue)),
+            mends_rows: has_table && (is_switched || owed.as_ref().is_some_and(|load| load.mends_rows)),
+            cause: [owed_cause, occasion.cause].into_iter().flatten().max_by_key(|alert| alert.kind.needs_attention()),
+            gap_from: owed.as_ref().and_then(|load| load.gap_from).filter(|_| has_table),
+            filling: owed.map_or(Vec::new(), |load| load.filling),
+            replaces,
+            progress: if waits { Progress::AwaitingSwitch } else { Progress::After(None) },
+            rows: 0,
+        };
+        let ddl = replica.capture.ddl;
+        replica.capture.ddl = match waits || !is_captured {
+            true => Ddl { copied_near: None, has_spoilt_copy: false, ..ddl },
+            false => ddl.before_copy(table, replica.position.anchor, self.planner.survey.now.local),
+        };
+        let (generation, partitions) = (replica.generation + 1, watched_partitions(table, replica.poll.as_ref()));
+        let replica = Replica { load: Some(load), unsettled: None, doubt: None, generation, partitions, ..replica };
+        Step::Change { replica: Box::new(replica), actions: first.into_iter().chain([Action::StartLoad]).collect() }
+    }
 }

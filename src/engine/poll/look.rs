@@ -10,7 +10,7 @@ use crate::{
     engine::{Pass, plan, range_rows},
     error::{Kind, Result},
     model::{Cursor, Place, Survey, Via, Watch},
-    source::{Poller, Reading, Span},
+    source::{Poller, Polling, Reading, Span},
 };
 
 /// A busy database always has an open transaction. Waiting this long for the short ones spares reading rows twice.
@@ -55,15 +55,23 @@ async fn tops(
 /// The time now, and a look at the transactions once the brief ones that are open now have ended.
 async fn watch(poller: &dyn Poller, readings: &[&Reading]) -> Result<(NaiveDateTime, Watch)> {
     let max_transaction = readings.iter().map(|reading| reading.polled().max_transaction).max().unwrap_or_default();
-    let (mut watch, started) = (poller.watch(max_transaction).await?, Instant::now());
+    let everywhere = readings.iter().any(|reading| reading.polled().is_remote);
+    let (mut watch, started) = (poller.watch(max_transaction, everywhere).await?, Instant::now());
     let now = watch.now.local;
     let is_worth_it = readings.iter().any(|reading| matches!(reading.via(), Via::Key | Via::Timestamp));
     let is_brief = |began| (now - TimeDelta::seconds(1)..=now).contains(&began);
     while is_worth_it && watch.oldest_writer.is_some_and(is_brief) && started.elapsed() < BRIEF_TRANSACTION {
         sleep(BRIEF_TRANSACTION / 10).await;
-        watch = poller.watch(max_transaction).await?;
+        watch = poller.watch(max_transaction, everywhere).await?;
     }
     Ok((now, watch))
+}
+
+/// A view may reach into another server, whose transactions nobody here sees.
+fn with_unseen_writers(watch: Watch, reading: &Reading) -> Watch {
+    let Polling { is_remote, max_transaction, .. } = reading.polled();
+    let unseen = (*is_remote && watch.sees_writers).then(|| watch.now.local - *max_transaction);
+    Watch { oldest_writer: watch.oldest_writer.into_iter().chain(unseen).min(), ..watch }
 }
 
 async fn looks<'a>(
@@ -79,7 +87,7 @@ async fn looks<'a>(
         head: plan::head(reading.via(), survey),
         tops,
         topped_at,
-        watch: Watch { sees_writers: watch.sees_writers && !reading.polled().is_remote, ..watch },
+        watch: with_unseen_writers(watch, reading),
         in_snapshot,
     };
     Ok(tables.iter().zip(tops).map(look).collect())

@@ -19,8 +19,8 @@ use super::{
     selection,
 };
 use crate::{
-    error::{Error, Kind, Result},
-    model::{Clock, Cursor, Now, Poll, Progress, Replica, Via, change},
+    error::{Cause, Error, Kind, Result},
+    model::{Clock, Cursor, Now, Poll, Progress, Replica, TableName, Via, change},
     source::{Reader, Reading, Span, Substituted},
     spool::Spool,
     target::{Action, Write},
@@ -76,9 +76,9 @@ pub async fn read_spans(reader: &mut dyn Reader, reading: &Reading, spans: &[Spa
 }
 
 /// Makes a table's rows these, within one transaction.
-pub fn replacement(reading: &Reading, rows: Spool, at: i64) -> Vec<Action> {
+pub fn replacement(reading: &Reading, rows: Spool, at: i64, rescue: Option<TableName>) -> Vec<Action> {
     let (over, is_key_unique) = (Some(reading.layout.clone()), reading.is_key_unique());
-    let publish = Action::Publish { over, rescue: None, is_key_unique, at, gap_from: None, filling: Vec::new() };
+    let publish = Action::Publish { over, rescue, is_key_unique, at, gap_from: None, filling: Vec::new() };
     vec![Action::StartLoad, Action::Copy { rows: Box::new(rows), is_key_unique }, publish]
 }
 
@@ -255,7 +255,7 @@ impl Pass<'_> {
         }
         let (mut writes, mut applied) = (Vec::new(), Vec::new());
         for (name, error) in reads.iter().filter_map(|(name, read)| Some((name, read.as_ref().err()?))) {
-            writes.extend(self.blame(name, error.clone())?);
+            writes.extend(self.blame_change(name, error.clone())?);
         }
         let is_quiet = |job: &Job| {
             self.followed(&job.reading.table).1.poll.as_ref().is_some_and(|it| is_younger(it, FOLLOWED_EVERY))
@@ -271,7 +271,7 @@ impl Pass<'_> {
             applied.extend(read.map(|(read, _)| (name.clone(), read)));
         }
         match self.commit_reads(writes, applied, is_divisible).await {
-            Err(error) if error.is_oversized => {
+            Err(error) if error.cause == Cause::Oversized => {
                 self.splits_polls = true;
                 return Err(Error::passing("the poll was too large for the target, and is split"));
             }
@@ -288,7 +288,10 @@ impl Pass<'_> {
         let is_consistent =
             self.shares_the_snapshot(&job.reading) || (job.reading.via() == Via::FramedLog && is_with_the_rest);
         let poll = replica.poll.clone().map(|poll| Poll { cursor: Some(job.cursor.clone()), is_consistent, ..poll });
-        let mut next = Replica { poll, ..replica.clone() };
+        let mut next = Replica { poll, obstacle: None, ..self.planned(&job.reading.table) };
+        if job.reading.via() != Via::Full {
+            next.partitions.clone_from(&self.survey.tables[&job.reading.table].partitions);
+        }
         next.position.identity.clone_from(&self.survey.identity);
         let actions = read.map_or(Vec::new(), |(read, clock)| {
             next.clock = *clock;

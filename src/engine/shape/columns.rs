@@ -5,11 +5,8 @@ use std::collections::BTreeSet;
 use super::Shaper;
 use crate::{
     error::{Error, Result},
-    model::{Column, Instance, Layout, Origin, SourceColumn, SqlType, expression},
+    model::{Column, Expression, Field, Input, Instance, Layout, Origin, Retired, SourceColumn, SqlType, expression},
 };
-
-/// No column of the source has this id.
-const DERIVED: i32 = -1;
 
 impl<'a> Shaper<'a> {
     /// The columns that the rule asks for and that CDC would have to capture.
@@ -17,29 +14,16 @@ impl<'a> Shaper<'a> {
         Ok(self.chosen()?.into_iter().filter(|column| !column.computed).collect())
     }
 
-    /// With the computed ones.
-    pub fn chosen(&self) -> Result<Vec<&'a SourceColumn>> {
-        let excluded = self.ids(&self.rule.exclude, "exclude")?;
-        let mut included = self.rule.include.as_ref().map(|names| self.ids(names, "include")).transpose()?;
-        if let Some(included) = &mut included {
-            let captured = self.table.instances.last().filter(|_| !self.rule.via.is_polled());
-            included.extend(self.key(captured.unwrap_or(&self.table.whole_instance()))?.0);
-        }
-        let is_chosen =
-            |id: &i32| !excluded.contains(id) && included.as_ref().is_none_or(|included| included.contains(id));
-        Ok(self.table.columns.iter().filter(|column| is_chosen(&column.id)).collect())
-    }
-
     /// Where a target table exists in layout `old`, its wider types are kept.
     pub(super) fn columns(&self, instance: &Instance, old: Option<&Layout>) -> Result<Vec<Column>> {
         let chosen = self.chosen()?;
         let captured: Vec<_> =
             chosen.iter().copied().filter(|it| !it.computed && instance.column_ids.contains(&it.id)).collect();
-        self.ids(self.rule.rename.keys(), "rename")?;
+        self.ids(self.rule.rename.keys(), "rename", &self.rule.name)?;
         let mut columns = Vec::new();
         for source in chosen {
             let origin = match &source.definition {
-                Some(sql) if self.is_computable(sql, &captured) => Origin::Expression(sql.clone()),
+                Some(sql) if self.is_computable(sql, &captured) => Origin::Expression(Expression::new(sql)),
                 _ if !source.computed && instance.column_ids.contains(&source.id) => {
                     Origin::Column(source.name.clone())
                 }
@@ -53,33 +37,15 @@ impl<'a> Shaper<'a> {
         }
         for (name, derived) in &self.rule.derive {
             let declared = derived.sql_type.with_collation(self.survey.collation.as_deref());
-            let column = declared
-                .map(|it| Column { origin: Origin::Expression(derived.sql.clone()), ..Column::new(name, DERIVED, it) });
+            let origin = Origin::Expression(Expression::new(&derived.sql));
+            let column = declared.map(|declared| Column { origin, ..Column::new(name, Column::DERIVED, declared) });
             columns.extend(column.map(|column| carried(column, old)));
         }
         Ok(columns)
     }
 
-    fn stored_name(&self, column: &'a SourceColumn) -> &'a String {
+    pub(super) fn stored_name(&self, column: &'a SourceColumn) -> &'a String {
         self.rule.rename.iter().find(|(from, _)| self.is_named(column, from)).map_or(&column.name, |(_, to)| to)
-    }
-
-    /// `old` with the names that the rule now gives to the same columns, if any differ.
-    pub fn renamed(&self, old: &Layout) -> Option<Layout> {
-        let mut layout = None;
-        for (place, column) in old.columns.iter().enumerate() {
-            let is_same = |it: &&SourceColumn| {
-                it.id == column.id
-                    && (it.computed || matches!(&column.origin, Origin::Column(name) if *name == it.name))
-            };
-            let name = self.table.columns.iter().find(is_same).map(|source| self.stored_name(source));
-            if let Some(name) =
-                name.filter(|name| **name != column.name && name.to_lowercase() != column.name.to_lowercase())
-            {
-                layout.get_or_insert_with(|| old.clone()).columns[place].name.clone_from(name);
-            }
-        }
-        layout
     }
 
     /// A computed column must not bring in, by another road, a column that is left out.
@@ -127,18 +93,34 @@ impl<'a> Shaper<'a> {
         Ok(uses.into_iter().collect())
     }
 
-    /// Under a pattern a column need not be in every table, but a name that is in none is a slip.
-    fn ids<'n>(&self, names: impl IntoIterator<Item = &'n String>, setting: &str) -> Result<BTreeSet<i32>> {
-        let is_in_a_sibling = |name: &str| {
-            let mut having =
-                self.survey.tables.iter().filter(|(_, it)| it.columns.iter().any(|it| self.is_named(it, name)));
-            having.any(|(table, _)| self.rule.name.matches(table, self.survey.case_sensitive))
-        };
-        let found = names.into_iter().map(|name| (name, self.find(name, setting)));
-        found.filter(|(name, found)| found.is_ok() || !is_in_a_sibling(name)).map(|(_, found)| Ok(found?.id)).collect()
+    /// The columns that a layout's expressions read.
+    pub(super) fn inputs_of(&self, layout: &Layout) -> Vec<Input> {
+        let names: BTreeSet<_> = layout.expressions().flat_map(|expression| &expression.names).collect();
+        let read = self.table.columns.iter().filter(|it| !names.is_empty() && names.contains(&it.name.to_lowercase()));
+        let input =
+            |it: &SourceColumn| Some(Input { name: it.name.clone(), id: it.id, declared: it.sql_type.clone().ok()? });
+        read.filter_map(input).collect()
     }
 
-    fn is_named(&self, column: &SourceColumn, name: &str) -> bool {
+    /// The columns of `old` that a table whose columns have these `names` no longer writes.
+    pub fn retired(&self, old: &Layout, names: &BTreeSet<String>) -> Vec<Retired> {
+        let retired = |field: Field| {
+            let column = &old.columns[field.column];
+            let sources = match &column.origin {
+                Origin::Column(name) => vec![name.to_lowercase()],
+                Origin::Expression(expression) => {
+                    let computed = self.table.columns.iter().filter(|it| it.computed && it.id == column.id);
+                    computed.map(|it| it.name.to_lowercase()).chain(expression.names.clone()).collect()
+                }
+            };
+            Retired { name: field.name, sources, is_emptied: false }
+        };
+        let is_gone = |name: &str| !names.contains(&name.to_lowercase());
+        let now = old.fields().into_iter().filter(|field| is_gone(&field.name)).map(retired);
+        old.retired.iter().filter(|retired| is_gone(&retired.name)).cloned().chain(now).collect()
+    }
+
+    pub(super) fn is_named(&self, column: &SourceColumn, name: &str) -> bool {
         let lower = |name| str::chars(name).flat_map(char::to_lowercase);
         let is_same = |name: &str| {
             column.name == name

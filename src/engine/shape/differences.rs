@@ -1,6 +1,8 @@
 //! What a change of layout calls for.
 
-use crate::model::Layout;
+use std::collections::BTreeSet;
+
+use crate::model::{Column, Input, Layout, Origin, SqlType};
 
 /// What it takes to get a table from one layout to the next, from least to most.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,9 +46,18 @@ pub fn differences(old: &Layout, new: &Layout) -> Vec<(Remedy, String)> {
         }
     }
     let gone = old.columns.iter().filter(|column| new.column(&column.name).is_none());
-    found.extend(
-        gone.map(|column| (Remedy::Alter, format!("column {} is no longer carried and stays as it is", column.name))),
-    );
+    found.extend(gone.map(|column| {
+        let is_excluded = new.retired_and_excluded().any(|retired| retired.name == column.name);
+        let fate = if is_excluded { "is now excluded" } else { "is no longer carried and stays as it is" };
+        (Remedy::Alter, format!("column {} {fate}", column.name))
+    }));
+    for input in new
+        .inputs
+        .iter()
+        .filter(|input| input_as_it_was(old, input).is_some_and(|was| was != (input.id, &input.declared)))
+    {
+        found.push((Remedy::Refill, format!("column {}, which a filter or an expression reads, changed", input.name)));
+    }
     if old.storage != new.storage && old.fields() != new.fields() {
         found.push((Remedy::Refill, "the `companions` setting changed".into()));
     }
@@ -57,6 +68,32 @@ pub fn differences(old: &Layout, new: &Layout) -> Vec<(Remedy, String)> {
         found.push((Remedy::Rebuild, "its key changed".into()));
     }
     found
+}
+
+/// How many of the source's columns that are carried or read have another type in `new`.
+pub fn retyped_columns(old: &Layout, new: &Layout) -> usize {
+    if old.columns == new.columns && old.inputs == new.inputs {
+        return 0;
+    }
+    let is_retyped = |column: &&Column| {
+        let mut same = old.columns.iter().filter(|was| was.id == column.id && matches!(was.origin, Origin::Column(_)));
+        same.any(|was| was.declared != column.declared)
+    };
+    let inputs = new.inputs.iter().filter(|input| {
+        input_as_it_was(old, input).is_some_and(|(id, declared)| id == input.id && *declared != input.declared)
+    });
+    let ids = new.columns.iter().filter(is_retyped).map(|column| column.id);
+    ids.chain(inputs.map(|input| input.id)).collect::<BTreeSet<_>>().len()
+}
+
+/// Its id and type, if `old` read it too. Format 1 knows those only of the columns that it carried.
+fn input_as_it_was<'a>(old: &'a Layout, input: &Input) -> Option<(i32, &'a SqlType)> {
+    let carried = || {
+        let is_it = |column: &&Column| matches!(&column.origin, Origin::Column(name) if *name == input.name);
+        let column = old.columns.iter().find(is_it).filter(|_| old.uses.contains(&input.name.to_lowercase()))?;
+        Some((column.id, &column.declared))
+    };
+    old.inputs.iter().find(|was| was.name == input.name).map(|was| (was.id, &was.declared)).or_else(carried)
 }
 
 fn part_count(layout: &Layout, name: &str) -> usize {

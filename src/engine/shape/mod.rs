@@ -2,16 +2,20 @@
 
 mod columns;
 mod differences;
+mod omissions;
 mod polling;
+mod renames;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-pub use differences::{Remedy, differences};
+pub use differences::{Remedy, differences, retyped_columns};
 
 use crate::{
     config::TableRule,
     error::{Error, Result},
-    model::{Column, Instance, Layout, Mode, Origin, SourceTable, Storage, Survey, TableName, UniqueIndex, Via},
+    model::{
+        Column, Expression, Instance, Layout, Mode, Origin, SourceTable, Storage, Survey, TableName, UniqueIndex, Via,
+    },
     source::Reading,
 };
 
@@ -31,7 +35,9 @@ impl<'a> Shaper<'a> {
         let key = key_ids.iter().map(|&id| self.key_place(id, &columns)).collect::<Result<_>>()?;
         let mut layout = Layout {
             mode: self.rule.mode,
-            filter: self.rule.filter.clone(),
+            is_key_unenforced: index.is_none() && !key_ids.is_empty(),
+            filter: self.rule.filter.as_deref().map(Expression::new),
+            excluded: self.excluded()?,
             uses: self.uses(instance, old)?,
             ..Layout::new(self.rule.target(self.name), columns, key, self.storage)
         };
@@ -43,10 +49,8 @@ impl<'a> Shaper<'a> {
             ))
             .remedy("set `companions = false` under [target], or name some columns in this table's `exclude`"));
         }
-        if let Some(old) = old {
-            let had = old.retired.iter().cloned().chain(old.fields().into_iter().map(|field| field.name));
-            layout.retired = had.filter(|name| !names.contains(&name.to_lowercase())).collect();
-        }
+        layout.inputs = self.inputs_of(&layout);
+        layout.retired = old.map_or(Vec::new(), |old| self.retired(old, &names));
         // CDC records a change of key as a delete and an insert, if the key is its own and changes in its eyes.
         let is_cdc_key =
             index.is_some_and(|index| index.primary && instance.index.as_ref().is_none_or(|it| *it == index.name));
@@ -63,6 +67,7 @@ impl<'a> Shaper<'a> {
         Ok(Reading {
             table: self.name.clone(),
             old_images: can_move && !self.rule.via.is_polled(),
+            is_cdc_key,
             uses_snapshots: self.survey.allows_snapshots
                 && !self.table.is_in_memory
                 && self.rule.snapshot != Some(false),

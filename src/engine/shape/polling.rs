@@ -44,7 +44,7 @@ impl<'a> Shaper<'a> {
     }
 
     fn is_remote(&self) -> bool {
-        self.table.is_view && self.rule.snapshot == Some(false)
+        self.table.is_view && (self.table.may_be_remote || self.rule.snapshot == Some(false))
     }
 
     fn cursor_columns(&self, index: Option<&UniqueIndex>) -> Result<Vec<&'a SourceColumn>> {
@@ -71,7 +71,10 @@ impl<'a> Shaper<'a> {
             return Err(Error::refused(
                 "row versions count only within one database, and this view may reach into another",
             )
-            .remedy("choose another `via`, or make that database the source"));
+            .remedy(
+                "choose another `via`, or make that database the source. If it reads only this one, let the login see \
+                 that: GRANT VIEW DEFINITION, and SELECT ON sys.sql_expression_dependencies",
+            ));
         }
         match &column.sql_type {
             Ok(sql_type @ Binary { length: Some(8), .. }) if via == Via::Rowversion => Ok(sql_type),

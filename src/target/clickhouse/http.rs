@@ -11,6 +11,7 @@ use super::native;
 use crate::{
     config::{CONNECT_TIMEOUT, ClickHouseSettings},
     error::{Error, Kind, Result},
+    model::redact,
     spool::{Batches, Sink},
 };
 
@@ -42,6 +43,9 @@ const CLUSTER_SETTINGS: [(&str, &str); 4] = [
 const PASSING: [u32; 15] = [159, 202, 209, 210, 225, 241, 242, 252, 279, 285, 286, 289, 319, 394, 999];
 /// A wrong login, a read-only one, and a full disk.
 const FATAL: [u32; 6] = [164, 192, 193, 194, 243, 516];
+
+/// Of unknown or existing columns, tables and databases, of what cannot be altered, and of rights.
+const WITHOUT_VALUES: [u32; 13] = [8, 10, 15, 16, 44, 47, 48, 57, 60, 81, 497, 524, 701];
 
 #[derive(Clone)]
 pub struct Http {
@@ -83,7 +87,13 @@ impl Http {
             _ => Kind::Passing,
         };
         // What follows can repeat the whole statement.
-        Error::new(kind, format!("target: {}", text.lines().next().unwrap_or("").chars().take(400).collect::<String>()))
+        let line: String = text.lines().next().unwrap_or("").chars().take(400).collect();
+        let quotes_values = |code: &u32| kind == Kind::Refused && !WITHOUT_VALUES.contains(code);
+        let shown = match (code.filter(quotes_values), line.split_once("DB::Exception: ")) {
+            (Some(code), words) => format!("{} (code {code})", redact::before_values(words.map_or("", |it| it.1))),
+            (None, _) => line,
+        };
+        Error::new(kind, format!("target: {shown}"))
     }
 
     pub async fn ping(&self) -> Result<()> {

@@ -6,6 +6,7 @@ mod calendar;
 mod ddl;
 mod http;
 mod lease;
+mod leftovers;
 mod native;
 mod rows;
 mod state;
@@ -22,11 +23,11 @@ use self::{
     lease::Lease,
     rows::{Rows, Version},
 };
-use super::{Action, Advice, Fit, Inventory, STATE_SCHEMA, Staged, Target, Verdicts, Write, record, sql};
+use super::{Action, Advice, Fit, Inventory, STATE_SCHEMA, Search, Staged, Target, Verdicts, Write, record, sql};
 use crate::{
     config::{ClickHouseSettings, Lock},
     error::{Error, Kind, Result},
-    model::{Check, Layout, Replaces, Replica, TableName},
+    model::{Check, FORMAT_VERSION, Layout, Replaces, Replica, TableName},
     spool::{Sink, Spool},
 };
 
@@ -40,6 +41,9 @@ pub struct ClickHouse {
     /// Plain tables on the one server that we talk to.
     scratch: Vec<String>,
     has_swept: bool,
+    /// For each of the source's tables, the UUID of the table beneath its view.
+    storages: HashMap<TableName, String>,
+    format: i64,
 }
 
 #[derive(Deserialize)]
@@ -61,6 +65,8 @@ impl ClickHouse {
             lease: None,
             scratch: Vec::new(),
             has_swept: false,
+            storages: HashMap::new(),
+            format: FORMAT_VERSION,
         }
     }
 
@@ -153,6 +159,29 @@ impl ClickHouse {
                 self.reshape(&rows, Some(old), version.state).await?;
                 self.show(&rows).await
             }
+            Action::Rename { from, to } => {
+                let rows = Rows::new(&site, to);
+                self.reshape(&rows, Some(from), version.state).await?;
+                self.show(&rows).await
+            }
+            Action::Empty(columns) => {
+                let part = site.parts(&rows.storage).swap_remove(0);
+                let has = self.columns(&part).await?;
+                let columns = Vec::from_iter(columns.iter().filter(|it| has.contains_key(*it)).cloned());
+                self.execute_all((!columns.is_empty()).then(|| rows.empty(&part, &columns))).await
+            }
+            Action::Rescue { staged, into } => {
+                let saved = rows.matching(&self.scratch[staged.id]);
+                self.http
+                    .execute(&format!("CREATE TABLE {} ENGINE = MergeTree ORDER BY tuple() AS {saved}", table(into)))
+                    .await
+            }
+            // The storage keeps one row for each key, so a second cannot be looked for afterwards.
+            Action::Witness(_) => Err(Error {
+                message: "it changed during its load, and no index keeps two of its rows from having one key".into(),
+                ..Error::duplicate_keys()
+                    .remedy("give its key a unique index, or `wakeline reload` it while nothing writes to it")
+            }),
             Action::StartLoad => {
                 let Some(load) = &replica.load else { return Ok(()) };
                 if load.rescue {
@@ -171,15 +200,25 @@ impl ClickHouse {
                 if !*is_key_unique
                     && !self.http.query::<Value>(&rows.find_duplicate(&self.scratch[id])).await?.is_empty()
                 {
-                    return Err(super::duplicate_keys());
+                    return Err(Error::duplicate_keys());
                 }
                 self.http.execute(&rows.copy(&self.scratch[id], copied)).await
             }
-            Action::Apply(staged) => self.http.execute(&rows.apply(&self.scratch[staged.id], version)).await,
-            Action::Keep(staged) => self.execute_all(rows.keep(&self.scratch[staged.id], version)).await,
+            Action::Apply(staged) => {
+                let scratch = &self.scratch[staged.id];
+                let respelled = rows.delete_respelled(scratch, version).filter(|_| staged.are_states);
+                self.execute_all(respelled.into_iter().chain([rows.apply(scratch, version)])).await
+            }
+            Action::Keep(staged) => {
+                let scratch = &self.scratch[staged.id];
+                let respelled = rows.delete_respelled(scratch, version).filter(|_| staged.are_states);
+                self.execute_all(respelled.into_iter().chain(rows.keep(scratch, version))).await
+            }
             Action::Publish { rescue, over, .. } => {
                 if !is_replacement && !replica.layout.key.is_empty() {
-                    self.http.execute(&rows.replay_kept(copied)).await?;
+                    let respelled =
+                        rows.delete_respelled_copies(copied, version).filter(|_| replica.via().gives_states());
+                    self.execute_all([rows.replay_kept(copied)].into_iter().chain(respelled)).await?;
                 }
                 if over.is_some() || replica.generation > 1 {
                     self.http.execute(&rows.delete_older(copied, version)).await?;
@@ -191,7 +230,7 @@ impl ClickHouse {
                 }
                 if is_replacement { Ok(()) } else { self.show(&rows).await }
             }
-            Action::Adopt { .. } | Action::Send(_) => unreachable!("ClickHouse adopts nothing, and takes verdicts"),
+            Action::Adopt(_) | Action::Send(_) => unreachable!("ClickHouse adopts nothing, and takes verdicts"),
         }
     }
 }
@@ -225,6 +264,15 @@ impl Target for ClickHouse {
     async fn stage(&mut self, _layout: &Layout, mut verdicts: Verdicts) -> Result<Staged> {
         let id = self.fill_scratch(&mut verdicts.rows).await?;
         Ok(verdicts.staged_as(id))
+    }
+
+    async fn has_any(&mut self, layout: &Layout, staged: Staged) -> Result<bool> {
+        let rows = Rows::new(&self.site, layout).matching(&self.scratch[staged.id]);
+        Ok(!self.http.query::<Value>(&format!("SELECT 1 FROM ({rows}) LIMIT 1")).await?.is_empty())
+    }
+
+    async fn find_values(&mut self, layout: &Layout, search: &Search) -> Result<Vec<String>> {
+        self.find_leftovers(layout, search).await
     }
 
     /// After an error that names a table, other tables may be ahead of their positions. They go on unharmed.

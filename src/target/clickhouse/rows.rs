@@ -8,8 +8,12 @@ use super::{
     native,
 };
 use crate::{
-    model::{Field, Layout, Lsn, Replica, TableName, change::Verdict, digest},
-    target::{MARK, STATE_SCHEMA, sql::list},
+    model::{Field, Layout, Lsn, Replica, TableName, change::Verdict, digest, displaced_name},
+    target::{
+        MARK, STATE_SCHEMA,
+        spelling::{self, Folding},
+        sql::list,
+    },
 };
 
 const VERSION: &str = "_wl_version";
@@ -59,9 +63,17 @@ impl<'a> Rows<'a> {
             .key_places(&fields)
             .map(|at| format!("{} {}", quote(&fields[at].name), native::type_name(&fields[at].data_type)));
         let id = digest(&[&target.schema, &target.table, &list(key)]);
-        let stem: String = target.table.chars().filter(char::is_ascii_alphanumeric).take(60).collect();
-        let storage = TableName::new(&target.schema, format!("_wl_rows_{stem}_{}", &id[..8]));
+        let storage = TableName::new(&target.schema, format!("{}{}", Self::storage_prefix(target), &id[..8]));
         Self { site, layout, fields, storage }
+    }
+
+    fn storage_prefix(view: &TableName) -> String {
+        format!("_wl_rows_{}_", String::from_iter(view.table.chars().filter(char::is_ascii_alphanumeric).take(60)))
+    }
+
+    /// Whether a table's name is one that a storage of this view can have had, under any key.
+    pub fn may_store(name: &TableName, view: &TableName) -> bool {
+        name.schema == view.schema && name.table.starts_with(&Self::storage_prefix(view))
     }
 
     /// During a load: the updates that count only if the copy turns out to have their rows.
@@ -149,25 +161,28 @@ impl<'a> Rows<'a> {
         for field in &self.fields {
             let (name, sql_type, column) =
                 (quote(&field.name), self.sql_type(field), &self.layout.columns[field.column]);
-            let was = old.zip(old_fields.iter().find(|was| {
-                old.is_some_and(|old| {
-                    old.columns[was.column].origin == column.origin && old.columns[was.column].id == column.id
-                }) && was.part == field.part
-            }));
+            let old_column = |was: &Field| old.map(|old| &old.columns[was.column]);
+            let is_renamed = |was: &&Field| {
+                old_column(was).is_some_and(|it| (&it.origin, it.id) == (&column.origin, column.id))
+                    && was.part == field.part
+                    && has.contains_key(&was.name)
+                    && self.fields.iter().all(|other| other.name != was.name)
+            };
+            let namesake = old_fields.iter().find(|was| was.name == field.name).and_then(old_column);
             let add = format!("ADD COLUMN {name} {sql_type}");
-            match (has.get(&field.name), was) {
+            match (has.get(&field.name), old_fields.iter().find(is_renamed)) {
                 (Some(stored), _) if *stored == sql_type => {}
-                (None, Some((_, was))) if has.contains_key(&was.name) => {
-                    steps.push(format!("RENAME COLUMN {} TO {name}", quote(&was.name)))
-                }
-                (None, _) => steps.push(add),
-                (Some(_), Some((old, was))) if column.carried.holds(&old.columns[was.column].carried) => {
+                (None, Some(was)) => steps.push(format!("RENAME COLUMN {} TO {name}", quote(&was.name))),
+                (None, None) => steps.push(add),
+                (Some(_), _) if namesake.is_some_and(|was| column.carried.holds(&was.carried)) => {
                     steps.push(format!("MODIFY COLUMN {name} {sql_type}"));
                 }
-                (Some(_), _) => steps.extend([
-                    format!("RENAME COLUMN {name} TO {}", quote(&format!("_wl_old_{}_{version}", field.name))),
-                    add,
-                ]),
+                (Some(_), _) => {
+                    steps.extend([
+                        format!("RENAME COLUMN {name} TO {}", quote(&displaced_name(&field.name, version))),
+                        add,
+                    ]);
+                }
             }
         }
         steps.iter().map(|step| format!("ALTER TABLE {}{} {step}", table(part), self.site.everywhere())).collect()
@@ -179,8 +194,8 @@ impl<'a> Rows<'a> {
             .layout
             .retired
             .iter()
-            .filter(|it| has.contains_key(*it))
-            .map(|it| format!(", {}", quote(it)))
+            .filter(|it| has.contains_key(&it.name))
+            .map(|it| format!(", {}", quote(&it.name)))
             .collect();
         format!(
             "CREATE OR REPLACE VIEW {}{} AS (SELECT {}{retired} FROM {}) COMMENT {}",
@@ -204,7 +219,12 @@ impl<'a> Rows<'a> {
     }
 
     fn insert(&self, into: &TableName, scratch: &str, version: Version, is_deleted: &str, condition: &str) -> String {
-        let value = |(at, field)| if self.is_key(field) { format!("assumeNotNull(c{at})") } else { format!("c{at}") };
+        // A delete stays in the storage for good, and so must not keep the row's values there.
+        let value = |(at, field)| match self.is_key(field) {
+            true => format!("assumeNotNull(c{at})"),
+            false if is_deleted == "0" => format!("c{at}"),
+            false => format!("if({is_deleted}, NULL, c{at})"),
+        };
         let (row, number) = if self.layout.key.is_empty() {
             (format!(", {ROW}"), ", rowNumberInAllBlocks()")
         } else {
@@ -266,16 +286,67 @@ impl<'a> Rows<'a> {
     }
 
     pub fn delete_older(&self, than: Version, version: Version) -> String {
-        let (key, older) = (self.key(), self.current(&format!(" AND {VERSION} < {}", than.sql())));
+        self.delete_where(&format!(" AND {VERSION} < {}", than.sql()), version)
+    }
+
+    fn delete_where(&self, and: &str, version: Version) -> String {
+        let (key, storage, rows) = (self.key(), table(&self.storage), self.current(and));
+        format!("INSERT INTO {storage} ({key}, {VERSION}, {DELETED}) SELECT {key}, {}, 1 FROM {rows}", version.sql())
+    }
+
+    fn folded_key(&self) -> Option<String> {
+        spelling::folded_key(self.layout, self, |_, field| quote(&field.name)).map(list)
+    }
+
+    /// Deletes the rows whose keys a poll has found in another spelling.
+    pub fn delete_respelled(&self, scratch: &str, version: Version) -> Option<String> {
+        let staged = list(spelling::folded_key(self.layout, self, |at, _| format!("assumeNotNull(c{at})"))?);
+        let (folded, key, staged_key) = (self.folded_key()?, self.key(), self.staged_key());
+        let respelled = format!(
+            " AND ({folded}) GLOBAL IN (SELECT {staged} FROM {scratch}) AND ({key}) GLOBAL NOT IN (SELECT {staged_key} FROM {scratch})"
+        );
+        Some(self.delete_where(&respelled, version))
+    }
+
+    /// Likewise for the copied rows that were written after that poll.
+    pub fn delete_respelled_copies(&self, copied: Version, version: Version) -> Option<String> {
+        let (folded, storage, copied) = (self.folded_key()?, table(&self.storage), copied.sql());
+        let polled = format!("SELECT {folded} FROM {storage} WHERE {VERSION} > {copied}");
+        Some(self.delete_where(&format!(" AND {VERSION} = {copied} AND ({folded}) GLOBAL IN ({polled})"), version))
+    }
+
+    /// The live rows that have the key of a staged verdict.
+    pub fn matching(&self, scratch: &str) -> String {
+        let keys = format!(" AND ({}) GLOBAL IN (SELECT {} FROM {scratch})", self.key(), self.staged_key());
+        format!("SELECT {} FROM {}", self.names(), self.current(&keys))
+    }
+
+    /// Rewrites every version of every row.
+    pub fn empty(&self, part: &TableName, columns: &[String]) -> String {
+        let assignments = list(columns.iter().map(|name| format!("{} = NULL", quote(name))));
         format!(
-            "INSERT INTO {} ({key}, {VERSION}, {DELETED}) SELECT {key}, {}, 1 FROM {older}",
-            table(&self.storage),
-            version.sql()
+            "ALTER TABLE {}{} UPDATE {assignments} WHERE 1 SETTINGS mutations_sync = 2",
+            table(part),
+            self.site.everywhere()
         )
     }
 
     /// Where the rows wait that a load may overwrite, until it has a name for them.
     pub fn rescued(&self) -> TableName {
         TableName::new(STATE_SCHEMA, format!("rescuing{}", self.storage.table))
+    }
+}
+
+impl Folding for Rows<'_> {
+    fn trimmed(&self, text: &str) -> String {
+        format!("trimRight({text})")
+    }
+
+    fn lowered(&self, text: &str) -> String {
+        format!("lowerUTF8({text})")
+    }
+
+    fn unaccented(&self, text: &str) -> String {
+        format!("replaceRegexpAll(normalizeUTF8NFD({text}), '[\u{300}-\u{36f}]', '')")
     }
 }

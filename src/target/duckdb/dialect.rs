@@ -6,7 +6,11 @@ use arrow::datatypes::DataType;
 
 use crate::{
     model::{Layout, SqlType, TableName},
-    target::sql::{Dialect, Existing, Slot},
+    target::{
+        MARK,
+        spelling::Folding,
+        sql::{Dialect, Existing, Slot},
+    },
 };
 
 pub struct DuckSql;
@@ -32,6 +36,20 @@ fn type_name(data_type: &DataType) -> String {
     name.to_owned()
 }
 
+impl DuckSql {
+    pub fn unique_indexes(&self, table: &TableName) -> String {
+        let is_its = format!(
+            "database_name = current_database() AND lower(schema_name) = lower({}) AND lower(table_name) = lower({})",
+            self.literal(&table.schema),
+            self.literal(&table.table)
+        );
+        format!(
+            "SELECT index_name AS name FROM duckdb_indexes() WHERE is_unique AND {is_its} UNION ALL SELECT constraint_text \
+             FROM duckdb_constraints() WHERE constraint_type IN ('UNIQUE', 'PRIMARY KEY') AND {is_its} ORDER BY 1;"
+        )
+    }
+}
+
 impl Dialect for DuckSql {
     fn staged(&self, layout: &Layout) -> Vec<Slot> {
         Slot::per_field(self, layout, type_name)
@@ -51,10 +69,31 @@ impl Dialect for DuckSql {
 
     fn catalog(&self) -> &'static str {
         "SELECT t.schema_name AS table_schema, t.table_name, c.schema_name AS parent_schema, c.referenced_table AS parent_name, \
-         t.comment IS NOT NULL AS is_marked \
+         t.comment IS NOT NULL AS is_marked, \
+         COALESCE(list_max(regexp_extract_all(t.sql, 'Kept by Wakeline: ([0-9a-f]{32})', 1)), '') AS id \
          FROM duckdb_tables() AS t LEFT JOIN duckdb_constraints() AS c \
          ON c.table_oid = t.table_oid AND c.constraint_type = 'FOREIGN KEY' WHERE t.database_name = current_database() \
-         UNION ALL SELECT schema_name, view_name, NULL, NULL, false FROM duckdb_views() WHERE database_name = current_database();"
+         UNION ALL SELECT schema_name, view_name, NULL, NULL, false, 'view' FROM duckdb_views() WHERE database_name = current_database();"
+    }
+
+    fn identify(&self, place: usize, table: &TableName) -> String {
+        format!(
+            "SELECT {place} AS place, regexp_extract(dflt_value, '{MARK}: ([0-9a-f]{{32}})', 1) AS id, name AS column_name, \
+             dflt_value IS NOT NULL AS has_default FROM pragma_table_info({})",
+            self.literal(&self.table(table))
+        )
+    }
+
+    fn has_object_ids(&self) -> bool {
+        false
+    }
+
+    fn folding(&self) -> Option<&dyn Folding> {
+        Some(self)
+    }
+
+    fn for_users(&self, sql: String) -> String {
+        sql.replacen(&format!("{}.", super::CATALOG), "", 1)
     }
 
     fn describe(&self, table: &TableName) -> String {
@@ -101,5 +140,19 @@ impl Dialect for DuckSql {
     /// With the catalog, since a schema may be called `temp` or `memory`.
     fn table(&self, name: &TableName) -> String {
         format!("{}.{}.{}", super::CATALOG, self.quote(&name.schema), self.quote(&name.table))
+    }
+}
+
+impl Folding for DuckSql {
+    fn trimmed(&self, text: &str) -> String {
+        format!("rtrim({text}, ' ')")
+    }
+
+    fn lowered(&self, text: &str) -> String {
+        format!("lower({text})")
+    }
+
+    fn unaccented(&self, text: &str) -> String {
+        format!("strip_accents({text})")
     }
 }

@@ -4,6 +4,8 @@
 //! Runs keep each other out by locks on further files.
 
 mod dialect;
+mod errors;
+mod spill;
 
 use std::{
     collections::HashMap,
@@ -17,23 +19,26 @@ use arrow::{array::RecordBatch, compute::cast};
 use async_trait::async_trait;
 use duckdb::{Config, Connection, types::ValueRef};
 use serde_json::Value;
-use tempfile::TempDir;
 use tokio::{
     task::block_in_place,
     time::{Instant, sleep},
 };
 
-use self::dialect::DuckSql;
+use self::{dialect::DuckSql, errors::Class, spill::SpillFolder};
 use super::Advice;
 use super::sql::{Database, Dialect, NamedLock, Place, advice};
 use crate::{
-    error::{Error, Kind, Result},
-    model::Layout,
+    error::{Cause, Error, Kind, Result},
+    files,
+    model::{Layout, TableName},
     spool::{Batches, Sink},
+    wait,
 };
 
 /// The name that the file is attached under. Its own could clash with that of a schema.
 const CATALOG: &str = "_wl_warehouse";
+/// Of new files. Every DuckDB since 1.0 opens those, and a later one keeps a file in the version that it has.
+const STORAGE_VERSION: &str = "v1.0.0";
 const READER_PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
 /// What DuckDB may use before it spills to disk, for rows of ordinary size.
@@ -54,7 +59,7 @@ struct Engine {
     connection: Connection,
     /// Whether the file is attached, and if so whether for writing.
     attached: Option<bool>,
-    _spill_folder: TempDir,
+    _spill_folder: SpillFolder,
 }
 
 impl DuckDb {
@@ -63,7 +68,7 @@ impl DuckDb {
     }
 
     fn start(&self) -> Result<Engine> {
-        let spill_folder = tempfile::tempdir().map_err(arrow::error::ArrowError::from)?;
+        let spill_folder = SpillFolder::new().map_err(arrow::error::ArrowError::from)?;
         // DuckDB's threads spin while they wait for each other, and the other cores have rows to decode.
         let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).clamp(1, 4);
         let open = || {
@@ -74,7 +79,8 @@ impl DuckDb {
                 .with("write_buffer_row_group_count", "1")?
                 .with("preserve_insertion_order", "false")?
                 .with("arrow_lossless_conversion", "true")?;
-            Connection::open_in_memory_with_flags(config)
+            let connection = Connection::open_in_memory_with_flags(config)?;
+            connection.execute_batch("SET errors_as_json = true;").map(|()| connection)
         };
         let connection = block_in_place(open).map_err(|error| Error::failed(format!("target: {error}")))?;
         Ok(Engine { connection, attached: None, _spill_folder: spill_folder })
@@ -86,28 +92,18 @@ impl DuckDb {
     }
 
     fn classify(&mut self, error: &duckdb::Error) -> Error {
-        let text = error.to_string();
-        let message = format!("target: {}", text.lines().next().unwrap_or(""));
-        if text.contains("Could not set lock") || text.contains("used by another process") {
-            let message = message.split(" See also").next().unwrap_or(&message);
-            return Error::new(Kind::Locked, message).remedy("close the file in that program");
-        }
-        if (text.contains("Out of Memory")
-            || text.contains("failed to pin block")
-            || text.contains("could not allocate"))
-            && self.memory < MOST_MEMORY
-        {
-            self.memory *= 2;
-            return Error::passing(format!("target: DuckDB needs more memory, and gets {} MB", self.memory >> 20));
-        }
-        if ["IO Error", "FATAL", "INTERNAL", "Failed to commit"].iter().any(|kind| text.contains(kind)) {
-            return Error::failed(message)
-                .remedy(format!("check that {} can be written, and that its disk has room", self.path.display()));
-        }
-        let error = Error::refused(message);
-        match text.contains("Constraint Error") || text.contains("Dependency Error") || text.contains("depend") {
-            true => error.remedy("drop or loosen the constraint, index or column named; the table then catches up"),
-            false => error,
+        match errors::classify(error) {
+            (Class::InUse, message) => Error::new(Kind::Locked, message).remedy("close the file in that program"),
+            (Class::OutOfMemory, _) if self.memory < MOST_MEMORY => {
+                self.memory *= 2;
+                Error::passing(format!("target: DuckDB needs more memory, and gets {} MB", self.memory >> 20))
+            }
+            (Class::Storage, message) => Error::failed(message)
+                .remedy(format!("check that {} can be written, and that its disk has room", self.path.display())),
+            (class @ (Class::Constraint | Class::Obstacle), message) => Error::refused(message)
+                .because(if class == Class::Constraint { Cause::Constraint(None) } else { Cause::Other })
+                .remedy("drop or loosen the constraint, index or column named; the table then catches up"),
+            (Class::OutOfMemory | Class::Other, message) => Error::refused(message),
         }
     }
 
@@ -121,19 +117,54 @@ impl DuckDb {
         Ok(())
     }
 
+    /// An empty file is what a full disk leaves.
+    fn has_file(&self) -> bool {
+        self.path.metadata().is_ok_and(|file| file.len() > 0)
+    }
+
+    /// The file gets its name only once it is whole.
+    fn create_file(&mut self) -> Result<()> {
+        let path = self.path.clone();
+        let failed = |error: std::io::Error| {
+            Error::failed(format!("target: cannot create {}: {error}", path.display()))
+                .remedy("check that its folder exists and can be written, and that its disk has room")
+        };
+        // Runners of other groups and sources may be here too.
+        let turn = File::create(path.with_added_extension("new.lock")).map_err(failed)?;
+        block_in_place(|| turn.lock()).map_err(failed)?;
+        if self.has_file() {
+            return Ok(());
+        }
+        let folder = tempfile::TempDir::with_prefix_in(".wakeline-", files::folder_of(&path)).map_err(failed)?;
+        let draft = folder.path().join("new.duckdb");
+        let sql = format!(
+            "ATTACH {} AS {CATALOG} (TYPE duckdb, STORAGE_VERSION '{STORAGE_VERSION}'); DETACH {CATALOG};",
+            DuckSql.literal(&draft.to_string_lossy())
+        );
+        self.with(|connection| connection.execute_batch(&sql)).map_err(Error::about_the_run)?;
+        std::fs::rename(draft, &path).map_err(failed)
+    }
+
     async fn attach(&mut self, to_write: bool) -> Result<()> {
+        if !self.has_file() {
+            self.create_file()?;
+        }
         let path = DuckSql.literal(&self.path.to_string_lossy());
         let sql = format!(
-            "ATTACH {path} AS {CATALOG} (TYPE duckdb{}); USE {CATALOG};",
+            "ATTACH {path} AS {CATALOG} (TYPE duckdb{}); USE {CATALOG}.main;",
             if to_write { "" } else { ", READ_ONLY" }
         );
         let deadline = Instant::now() + READER_PATIENCE;
-        loop {
-            match self.with(|connection| connection.execute_batch(&sql)) {
-                Err(error) if error.kind == Kind::Locked && Instant::now() < deadline => sleep(POLL).await,
-                result => return result.map_err(|error| Error { kind: Kind::Failed, ..error }),
+        let what = format!("another program to close {}, for up to {READER_PATIENCE:?}", self.path.display());
+        let attempts = async {
+            loop {
+                match self.with(|connection| connection.execute_batch(&sql)) {
+                    Err(error) if error.kind == Kind::Locked && Instant::now() < deadline => sleep(POLL).await,
+                    result => return result.map_err(|error| Error { kind: Kind::Failed, ..error }),
+                }
             }
-        }
+        };
+        wait::blocked_by(what, attempts).await
     }
 }
 
@@ -143,7 +174,7 @@ impl Database for DuckDb {
         match self.engine.as_ref().and_then(|engine| engine.attached) {
             Some(is_writable) if is_writable || !to_write => return Ok(Some(Arc::new(DuckSql))),
             Some(_) => self.rest().await?,
-            None if !to_write && !self.path.exists() => return Ok(None),
+            None if !to_write && !self.has_file() => return Ok(None),
             None => {}
         }
         if self.engine.is_none() {
@@ -233,10 +264,10 @@ impl Database for DuckDb {
         Ok(())
     }
 
-    async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()> {
+    async fn scan(&mut self, layout: &Layout, absent: &[String], sink: Sink<'_>) -> Result<()> {
         let schema = layout.schema();
         self.make_room(schema.fields().len(), 0)?;
-        let sql = DuckSql.select_all(layout);
+        let sql = DuckSql.select_all(layout, absent);
         let mut pass_on = |rows: arrow::array::StructArray| {
             let arrays =
                 rows.columns().iter().zip(schema.fields()).map(|(array, field)| cast(array, field.data_type()));
@@ -277,9 +308,18 @@ impl Database for DuckDb {
         Ok(!self.query(&sql).await?.is_empty())
     }
 
+    async fn explain(&mut self, mut error: Error, table: &TableName) -> Error {
+        if matches!(error.cause, Cause::Constraint(_)) {
+            let found = self.query(&DuckSql.unique_indexes(table)).await.unwrap_or_default();
+            let names = Vec::from_iter(found.iter().filter_map(|row| row["name"].as_str())).join(", ");
+            error.message.extend((!names.is_empty()).then(|| format!(" (the table's unique indexes: {names})")));
+        }
+        error
+    }
+
     async fn advise(&mut self, layouts: &[Arc<Layout>]) -> Result<Advice> {
-        let folder = std::path::Path::new(".").join(self.path.parent().unwrap_or(&self.path));
-        let obstacle = tempfile::tempfile_in(&folder).err().map(|error| {
+        let folder = files::folder_of(&self.path);
+        let obstacle = tempfile::tempfile_in(folder).err().map(|error| {
             Error::refused(format!("cannot write in {}: {error}", folder.display()))
                 .remedy("create the folder, or correct `path`")
         });
@@ -292,7 +332,7 @@ impl Database for DuckDb {
 
     async fn rest(&mut self) -> Result<()> {
         if self.engine.as_mut().and_then(|engine| engine.attached.take()).is_some() {
-            self.with(|connection| connection.execute_batch(&format!("USE memory; DETACH {CATALOG};")))?;
+            self.with(|connection| connection.execute_batch(&format!("USE memory.main; DETACH {CATALOG};")))?;
         }
         Ok(())
     }

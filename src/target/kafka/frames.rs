@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     config::KafkaSettings,
-    error::{Error, Kind, Result},
+    error::{Cause, Error, Kind, Result},
     model::{Replica, TableName, TableState},
     target::{Action, Write, has_no_tables, record},
 };
@@ -188,8 +188,9 @@ fn send(producer: &mut Producer, envelope: Envelope, write: &mut Write) -> Resul
         Action::StartLoad if replica.generation > 1 || replica.load.is_none() => emitter.truncate(),
         Action::Copy { rows, .. } => emitter.rows(rows),
         Action::Send(events) => emitter.changes(events),
-        Action::StartLoad | Action::Reshape(_) | Action::Publish { .. } => Ok(()),
-        Action::Adopt { .. } | Action::Apply(_) | Action::Keep(_) => Err(has_no_tables().into()),
+        Action::StartLoad | Action::Reshape(_) | Action::Rename { .. } | Action::Publish { .. } => Ok(()),
+        Action::Adopt(_) | Action::Empty(_) | Action::Rescue { .. } => Err(has_no_tables().into()),
+        Action::Apply(_) | Action::Keep(_) | Action::Witness(_) => Err(has_no_tables().into()),
     })
 }
 
@@ -199,5 +200,5 @@ fn too_slow(settings: &KafkaSettings) -> Error {
         .remedy(
             "raise `transaction_timeout` and the brokers' transaction.max.timeout.ms; for a load, lower `range_rows`",
         );
-    Error { is_oversized: true, ..error }
+    error.because(Cause::Oversized)
 }

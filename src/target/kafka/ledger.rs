@@ -20,7 +20,7 @@ use super::{
 use crate::{
     config::KafkaSettings,
     error::{Error, Result},
-    model::{Replica, TableName, TableState},
+    model::{FORMAT_VERSION, Replica, TableName, TableState},
     target::record,
 };
 
@@ -53,13 +53,13 @@ impl Stream {
 pub fn state_entry(state: &TableState, stream: Option<&Stream>, frame: i64) -> Entry {
     (
         json!(Key::State(state.name.clone())).to_string(),
-        json!({ "format": record::FORMAT_VERSION, "frame": frame, "state": state, "stream": stream }).to_string(),
+        json!({ "format": FORMAT_VERSION, "frame": frame, "state": state, "stream": stream }).to_string(),
     )
 }
 
 /// `unfenced` are those who may still be writing the table; `None` once nobody can be.
 pub fn owner_entry(table: &TableName, id: &str, unfenced: Option<BTreeSet<String>>) -> Entry {
-    let value = json!({ "format": record::FORMAT_VERSION, "id": id, "unfenced": unfenced });
+    let value = json!({ "format": FORMAT_VERSION, "id": id, "unfenced": unfenced });
     (json!(Key::Owner(table.clone())).to_string(), value.to_string())
 }
 

@@ -26,7 +26,7 @@ use self::{
     producer::Producer,
     topics::Admin,
 };
-use super::{Advice, Fit, Inventory, Staged, Target, Verdicts, Write, has_no_tables};
+use super::{Advice, Fit, Inventory, Search, Staged, Target, Verdicts, Write, has_no_tables};
 use crate::{
     config::{KafkaSettings, Lock},
     error::{Error, Kind, Result},
@@ -164,6 +164,20 @@ impl Target for Kafka {
 
     async fn stage(&mut self, _layout: &Layout, _verdicts: Verdicts) -> Result<Staged> {
         Err(has_no_tables())
+    }
+
+    async fn has_any(&mut self, _layout: &Layout, _staged: Staged) -> Result<bool> {
+        Err(has_no_tables())
+    }
+
+    /// A message cannot be changed, and a topic that is deleted is loaded again.
+    async fn find_values(&mut self, layout: &Layout, search: &Search) -> Result<Vec<String>> {
+        let own = (!search.columns.is_empty()).then_some(&layout.target);
+        let names =
+            Vec::from_iter(own.into_iter().chain(&search.former_tables).map(|it| topics::of_table(&self.settings, it)));
+        let topics = &self.session()?.topics;
+        let remedy = |topic| format!("Delete the topic {topic} once its consumers have read it.");
+        Ok(names.into_iter().filter(|topic| topics.contains_key(topic)).map(remedy).collect())
     }
 
     /// Each group commits by itself.

@@ -7,12 +7,17 @@ use arrow::datatypes::DataType;
 use super::names;
 use crate::{
     model::{Layout, SqlType, TableName},
-    target::sql::{Dialect, Existing, Slot, double_quoted, list},
+    target::{
+        spelling::{self, Folding},
+        sql::{Dialect, Existing, Slot, double_quoted, list},
+    },
 };
 
 #[derive(Clone, Copy)]
 pub struct PgSql {
     pub uses_merge: bool,
+    pub major_version: u32,
+    pub has_icu: bool,
 }
 
 /// As `format_type` spells it.
@@ -55,6 +60,15 @@ impl PgSql {
         format!("PRIMARY KEY ({})", list(self.key_names(layout)))
     }
 
+    /// Runs a statement if the table, `c` in `pg_class`, meets a condition and we may alter it.
+    fn as_owner(&self, table: &TableName, condition: &str, statement: &str) -> String {
+        self.block(&format!(
+            "BEGIN IF EXISTS (SELECT 1 FROM pg_class AS c WHERE c.oid = to_regclass({}) AND pg_has_role(relowner, 'USAGE') \
+             AND {condition}) THEN {statement}; END IF; END",
+            self.literal(&self.table(table))
+        ))
+    }
+
     fn block(&self, code: &str) -> String {
         format!("DO {};", self.literal(code))
     }
@@ -93,11 +107,41 @@ impl Dialect for PgSql {
     /// A name with capitals is another than any of ours.
     fn catalog(&self) -> &'static str {
         "SELECT n.nspname AS table_schema, t.relname AS table_name, pn.nspname AS parent_schema, p.relname AS parent_name, \
-         obj_description(t.oid, 'pg_class') IS NOT NULL AS is_marked \
+         obj_description(t.oid, 'pg_class') IS NOT NULL AS is_marked, t.oid::text AS id \
          FROM pg_class AS t JOIN pg_namespace AS n ON n.oid = t.relnamespace \
          LEFT JOIN pg_constraint AS c ON c.conrelid = t.oid AND c.contype = 'f' \
          LEFT JOIN pg_class AS p ON p.oid = c.confrelid LEFT JOIN pg_namespace AS pn ON pn.oid = p.relnamespace \
          WHERE t.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_|[A-Z]' AND t.relname !~ '[A-Z]';"
+    }
+
+    fn identify(&self, place: usize, table: &TableName) -> String {
+        format!("SELECT {place} AS place, to_regclass({})::oid::text AS id", self.literal(&self.table(table)))
+    }
+
+    /// A publication refuses to let a table without a replica identity be updated.
+    fn allow_updates(&self, table: &TableName) -> Option<String> {
+        let lacks_identity =
+            "relreplident = 'd' AND NOT EXISTS (SELECT 1 FROM pg_index WHERE indrelid = c.oid AND indisprimary)";
+        Some(self.as_owner(table, lacks_identity, &format!("ALTER TABLE {} REPLICA IDENTITY FULL", self.table(table))))
+    }
+
+    fn check_deferred(&self) -> Option<&'static str> {
+        Some("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED;")
+    }
+
+    fn folding(&self) -> Option<&dyn Folding> {
+        Some(self)
+    }
+
+    fn index_spellings(&self, layout: &Layout) -> Option<String> {
+        let key = list(
+            spelling::folded_key(layout, self, |_, field| self.quote(&field.name))?.iter().map(|it| format!("({it})")),
+        );
+        // The server names it, since one that we named would keep its name on a table that was renamed away.
+        let is_missing =
+            "NOT EXISTS (SELECT 1 FROM pg_index WHERE indrelid = c.oid AND pg_get_expr(indexprs, indrelid) ~ 'rtrim')";
+        let create = format!("CREATE INDEX ON {} ({key})", self.table(&layout.target));
+        key.contains("rtrim").then(|| self.as_owner(&layout.target, is_missing, &create))
     }
 
     /// The planner would scan a table that is nearly empty once for each new row, and those scans grow with it.
@@ -175,7 +219,9 @@ impl Dialect for PgSql {
     fn promote(&self, copy: &TableName, layout: &Layout) -> Vec<String> {
         let name = double_quoted(&names::table(&layout.target).table);
         let rename = format!("ALTER TABLE {} RENAME TO {name};", self.table(copy));
-        [vec![rename], self.add_key(layout), vec![format!("ANALYZE {};", self.table(&layout.target))]].concat()
+        let table = self.table(&layout.target);
+        let by_key = (!layout.key.is_empty()).then(|| format!("ALTER TABLE {table} REPLICA IDENTITY DEFAULT;"));
+        [vec![rename], self.add_key(layout), Vec::from_iter(by_key), vec![format!("ANALYZE {table};")]].concat()
     }
 
     fn alter_column(&self, table: &TableName, slot: &Slot) -> String {
@@ -202,11 +248,29 @@ impl Dialect for PgSql {
             self.literal(&format!("ALTER TABLE {table} DROP CONSTRAINT ")),
         ));
         let loosen = list(self.key_names(layout).iter().map(|name| format!("ALTER COLUMN {name} DROP NOT NULL")));
-        vec![drop, format!("ALTER TABLE {table} {loosen};")]
+        [drop, format!("ALTER TABLE {table} {loosen};")].into_iter().chain(self.allow_updates(&layout.target)).collect()
     }
 
     fn add_key(&self, layout: &Layout) -> Vec<String> {
         let add = format!("ALTER TABLE {} ADD {};", self.table(&layout.target), self.primary_key(layout));
         Vec::from_iter((!layout.key.is_empty()).then_some(add))
+    }
+}
+
+impl Folding for PgSql {
+    fn trimmed(&self, text: &str) -> String {
+        format!("rtrim({text})")
+    }
+
+    /// The database's own locale may know only ASCII.
+    fn lowered(&self, text: &str) -> String {
+        format!("lower({text}{})", if self.has_icu { " COLLATE \"und-x-icu\"" } else { "" })
+    }
+
+    fn unaccented(&self, text: &str) -> String {
+        match self.major_version {
+            ..13 => text.into(),
+            _ => format!("regexp_replace(normalize({text}, NFD), '[\\u0300-\\u036f]', '', 'g')"),
+        }
     }
 }

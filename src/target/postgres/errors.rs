@@ -4,7 +4,10 @@ use std::{error::Error as _, io};
 
 use tokio_postgres::error::DbError;
 
-use crate::error::{Error, Kind};
+use crate::{
+    error::{Cause, Error, Kind},
+    model::{TableName, redact},
+};
 
 const CHECK_LOGIN: &str = "check the user name and password, and that pg_hba.conf admits them from this machine";
 
@@ -36,14 +39,34 @@ pub fn classify(error: &tokio_postgres::Error) -> Error {
         }
         None => (Kind::Failed, text, None),
     };
-    Error { remedy: remedy.map(String::from), ..Error::new(kind, format!("target: {message}")) }
+    let cause = error.as_db_error().map_or(Cause::Other, |refusal| match refusal.code().code() {
+        "55P03" => Cause::LockTimeout,
+        code if code.starts_with("23") => Cause::Constraint(
+            refusal.schema().zip(refusal.table()).map(|(schema, table)| TableName::new(schema, table).into()),
+        ),
+        _ => Cause::Other,
+    });
+    Error { remedy: remedy.map(String::from), cause, ..Error::new(kind, format!("target: {message}")) }
 }
 
-/// The detail names the key or the view in the way. For NOT NULL and CHECK it is a whole row, which no log should get.
+/// With names, and without values.
 fn words(error: &DbError) -> String {
-    match error.detail().filter(|_| !matches!(error.code().code(), "23502" | "23514")) {
-        Some(detail) => format!("{}: {}", error.message(), detail.replace('\n', "; ")),
-        None => error.message().to_owned(),
+    let (code, message) = (error.code().code(), error.message());
+    // A trigger chooses its own code and words.
+    if code.starts_with("P0")
+        || error.routine().is_some_and(|routine| routine == "exec_stmt_raise" || routine.starts_with("PLy"))
+    {
+        return format!("a trigger or function raised an error{}", redact::before(message, |_| true));
+    }
+    match (&code[..2], error.detail()) {
+        // The key's columns come before its values, in every language.
+        ("23", Some(detail)) if matches!(code, "23503" | "23505" | "23P01") => {
+            format!("{message}: {}", redact::before(detail, |c| c == '='))
+        }
+        ("2B" | "0A", Some(detail)) => format!("{message}: {}", detail.replace('\n', "; ")),
+        // A mistyped connection string can have the password in the name of the user or database.
+        ("22" | "28" | "3D" | "38" | "39" | "XX", _) => redact::before_values(message),
+        _ => message.to_owned(),
     }
 }
 
@@ -62,6 +85,9 @@ fn by_state(state: &str) -> (Kind, Option<&'static str>) {
         }
         ("22001" | "22003", _) | (_, "23") => {
             (Kind::Refused, Some("drop or loosen the constraint, index or column named; the table then catches up"))
+        }
+        ("55000", _) => {
+            (Kind::Refused, Some("if a publication has the table, give it a primary key or REPLICA IDENTITY FULL"))
         }
         (_, "54") => {
             (Kind::Refused, Some("set `companions = false` under [target], or name some columns in `exclude`"))

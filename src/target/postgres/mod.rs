@@ -48,7 +48,7 @@ impl Postgres {
         let session = self.session.as_ref().filter(|session| !session.client.is_closed());
         let session = session.ok_or_else(|| Error::passing("target: the connection was lost"))?;
         let uses_merge = self.apply == Apply::Merge && session.major_version >= FIRST_VERSION_WITH_MERGE;
-        Ok((session, PgSql { uses_merge }))
+        Ok((session, PgSql { uses_merge, major_version: session.major_version, has_icu: session.has_icu }))
     }
 }
 
@@ -114,9 +114,9 @@ impl Database for Postgres {
         Ok(())
     }
 
-    async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()> {
+    async fn scan(&mut self, layout: &Layout, absent: &[String], sink: Sink<'_>) -> Result<()> {
         let (session, dialect) = self.session()?;
-        let sql = format!("COPY ({}) TO STDOUT (FORMAT binary);", dialect.select_all(layout));
+        let sql = format!("COPY ({}) TO STDOUT (FORMAT binary);", dialect.select_all(layout, absent));
         let mut messages = pin!(session.wait(session.client.copy_out(&sql)).await?);
         let mut reader = RowReader::new(layout.schema());
         while let Some(message) = session.wait(messages.try_next()).await? {
@@ -131,7 +131,8 @@ impl Database for Postgres {
         let sql = "SELECT current_setting('transaction_read_only') = 'on' AS is_read_only, \
              has_database_privilege(current_database(), 'TEMP') AND (has_database_privilege(current_database(), 'CREATE') \
              OR EXISTS (SELECT 1 FROM pg_namespace WHERE nspname = 'wakeline' AND has_schema_privilege(oid, 'CREATE'))) AS may_write, \
-             format('GRANT CREATE, TEMP ON DATABASE %I TO %I;', current_database(), current_user) AS remedy;";
+             format('GRANT CREATE, TEMP ON DATABASE %I TO %I;', current_database(), current_user) AS remedy, \
+             (SELECT min(pubname) FROM pg_publication WHERE puballtables) AS publication;";
         let found = self.query(sql).await?.pop().unwrap_or_default();
         let obstacles = [
             (found["is_read_only"] == true)
@@ -140,9 +141,13 @@ impl Database for Postgres {
                 Error::refused("the login may not create tables").remedy(found["remedy"].as_str().unwrap_or(""))
             }),
         ];
+        let published = found["publication"].as_str().map(|name| {
+            Error::refused(format!("the publication {name} is FOR ALL TABLES, so its subscribers are also sent the side tables of each load"))
+                .remedy("publish only the tables that they need; a subscriber stops at a table that it lacks")
+        });
         Ok(Advice {
             obstacles: obstacles.into_iter().flatten().collect(),
-            cautions: Vec::from_iter(advice::exact_text_keys(layouts)),
+            cautions: advice::exact_text_keys(layouts).into_iter().chain(published).collect(),
             are_rights_unknown: false,
         })
     }

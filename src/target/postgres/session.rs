@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::{task::AbortHandle, time::timeout};
 use tokio_postgres::{
     Client, Config, SimpleQueryMessage,
-    config::{ChannelBinding, SslMode as Negotiation},
+    config::{ChannelBinding, SslMode as Negotiation, SslNegotiation},
     error::SqlState,
 };
 
@@ -28,42 +28,54 @@ const OLDEST_VERSION: u32 = 12;
 /// `row_security` off a policy is an error rather than rows that are missed. Staged rows are in no order, and a merge
 /// join, unlike a hash join, writes them in that of the index, which halves the time.
 const SETTINGS: &str = "SET standard_conforming_strings = on; SET default_transaction_isolation = 'read committed'; \
-    SET lock_timeout = '5min'; SET statement_timeout = 0; SET client_min_messages = error; SET jit = off; \
+    SET lock_timeout = '1min'; SET statement_timeout = 0; SET client_min_messages = error; SET jit = off; \
     SET row_security = off; SET enable_hashjoin = off; \
     SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10;";
 
 const FACTS: &str = "SELECT current_setting('server_version_num')::int / 10000 AS major_version, \
-    current_setting('server_encoding') AS encoding";
+    current_setting('server_encoding') AS encoding, pg_backend_pid() AS backend, \
+    EXISTS (SELECT 1 FROM pg_collation WHERE collname = 'und-x-icu') AS has_icu";
+const BACKEND: &str = "SELECT pg_backend_pid() AS backend";
+/// A pooler in session mode may have no second connection to give.
+const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize)]
 struct Facts {
     major_version: u32,
     encoding: String,
+    backend: i64,
+    has_icu: bool,
 }
 
 pub struct Session {
     pub client: Client,
     pub major_version: u32,
+    pub has_icu: bool,
     patience: Duration,
     /// The task that owns the socket.
     transport: AbortHandle,
 }
 
 impl Session {
-    pub async fn open(settings: &PostgresSettings) -> Result<Self> {
+    async fn connect(settings: &PostgresSettings) -> Result<Self> {
         let (config, tls) = (config(settings), tls(settings)?);
         let (client, connection) = timeout(settings.connect_timeout.unwrap_or(CONNECT_TIMEOUT), config.connect(tls))
             .await
             .map_or_else(|_| Err(Error::passing("target: no answer")), |result| result.map_err(|it| classify(&it)))
             .map_err(|error| error.during(format_args!("cannot reach {settings}")).about_the_run())?;
-        let mut session = Self {
+        Ok(Self {
             client,
             major_version: 0,
+            has_icu: false,
             patience: settings.command_timeout.unwrap_or(COMMAND_TIMEOUT),
             transport: tokio::spawn(connection).abort_handle(),
-        };
+        })
+    }
+
+    pub async fn open(settings: &PostgresSettings) -> Result<Self> {
+        let mut session = Self::connect(settings).await?;
         let facts = session.query(FACTS).await.map_err(Error::about_the_run)?.pop().unwrap_or_default();
-        let Facts { major_version, encoding } = serde_json::from_value(facts).map_err(unexpected)?;
+        let Facts { major_version, encoding, backend, has_icu } = serde_json::from_value(facts).map_err(unexpected)?;
         if major_version < OLDEST_VERSION {
             return Err(Error::failed(format!("target: {settings} is PostgreSQL {major_version}"))
                 .remedy(format!("use version {OLDEST_VERSION} or later")));
@@ -72,9 +84,22 @@ impl Session {
             return Err(Error::failed(format!("target: {settings} is in {encoding}, which cannot hold all text"))
                 .remedy("use a database made with CREATE DATABASE ... ENCODING 'UTF8' TEMPLATE template0"));
         }
-        session.major_version = major_version;
+        if session.is_pooled(settings, backend).await.map_err(Error::about_the_run)? {
+            return Err(Error::failed(format!(
+                "target: {settings} is a pooler in transaction mode, which cannot keep Wakeline's lock and temporary tables"
+            ))
+            .remedy("connect to the server's own host and port, or to a pool in session mode"));
+        }
+        (session.major_version, session.has_icu) = (major_version, has_icu);
         session.execute(SETTINGS).await.map_err(Error::about_the_run)?;
         Ok(session)
+    }
+
+    /// Whether a second connection gets this one's backend, or this one gets another. Nothing has been set in it yet.
+    async fn is_pooled(&self, settings: &PostgresSettings, backend: i64) -> Result<bool> {
+        let is_the_same = |rows: Vec<Value>| rows.iter().any(|row| row["backend"] == backend);
+        let second = timeout(PROBE_PATIENCE, async { Self::connect(settings).await?.query(BACKEND).await }).await;
+        Ok(second.is_ok_and(|rows| rows.is_ok_and(is_the_same)) || !is_the_same(self.query(BACKEND).await?))
     }
 
     /// Waits for the driver. A server that stays silent loses the connection, and so ends the transaction.
@@ -146,6 +171,9 @@ fn config(settings: &PostgresSettings) -> Config {
         SslMode::Prefer => Negotiation::Prefer,
         SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => Negotiation::Require,
     });
+    if settings.is_tls_direct {
+        config.ssl_negotiation(SslNegotiation::Direct);
+    }
     if settings.requires_channel_binding {
         config.channel_binding(ChannelBinding::Require);
     }
@@ -161,6 +189,9 @@ fn config(settings: &PostgresSettings) -> Config {
 fn tls(settings: &PostgresSettings) -> Result<MakeTlsConnector> {
     let is_checked = matches!(settings.ssl_mode, SslMode::VerifyCa | SslMode::VerifyFull);
     let mut builder = TlsConnector::builder();
+    if settings.is_tls_direct {
+        postgres_native_tls::set_postgresql_alpn(&mut builder);
+    }
     builder.danger_accept_invalid_certs(!is_checked);
     builder.danger_accept_invalid_hostnames(settings.ssl_mode != SslMode::VerifyFull);
     if let Some(path) = settings.root_certificate.as_ref().filter(|_| is_checked) {

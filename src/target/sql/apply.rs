@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     model::{
-        Layout, TableName,
+        Layout, Mode, Replica, TableName, Via,
         change::{VERDICT, Verdict},
         digest,
     },
@@ -20,33 +20,61 @@ const UPDATE_IF_PRESENT: u8 = Verdict::UpdateIfPresent as u8;
 /// So few that no plan is slow.
 const FEW_ROWS: u64 = 1000;
 
+/// Selects the live rows `t` that meet a condition.
+pub fn rows_where(dialect: &dyn Dialect, layout: &Layout, condition: &str) -> String {
+    format!(
+        "SELECT 1 FROM {} AS t WHERE {condition} AND {}",
+        dialect.table(&layout.target),
+        modes::is_live(layout.mode)
+    )
+}
+
 /// Drop the staged deletes, and the staged upserts, that would change nothing.
 pub fn sift(dialect: &dyn Dialect, layout: &Layout, staged: &Staged) -> [String; 2] {
     let (stored, own) = (layout.stored(), Vec::from_iter(layout.mode.columns().into_iter().map(|column| column.name)));
-    let (table, same_key, live) =
-        (dialect.table(&layout.target), dialect.same_key(&stored), modes::is_live(layout.mode));
-    let row = format!("SELECT 1 FROM {table} AS t WHERE {same_key} AND {live}");
-    [
-        format!("s.{VERDICT} = {DELETE} AND NOT EXISTS ({row})"),
-        format!("s.{VERDICT} <> {DELETE} AND EXISTS ({row} AND NOT ({}))", dialect.differs(&stored, &own)),
-    ]
-    .map(|condition| dialect.delete_as("s", &dialect.scratch(staged.id), &condition))
+    let (row, verdicts) = (rows_where(dialect, layout, &dialect.same_key(&stored)), dialect.scratch(staged.id));
+    let mut idle =
+        [format!("NOT EXISTS ({row})"), format!("EXISTS ({row} AND NOT ({}))", dialect.differs(&stored, &own))];
+    if staged.are_states
+        && let Some((respelled, among_staged)) =
+            dialect.respelled_key(&stored).zip(dialect.respelled_staged_key(&stored))
+    {
+        idle = idle.map(|idle| format!("{idle} AND NOT EXISTS ({})", rows_where(dialect, layout, &respelled)));
+        // The upsert of `b` ends the row `B` by itself, and the delete of `B` must not end the row `b`.
+        idle[0] +=
+            &format!(" OR EXISTS (SELECT 1 FROM {verdicts} AS t WHERE t.{VERDICT} <> {DELETE} AND {among_staged})");
+    }
+    [format!("s.{VERDICT} = {DELETE} AND ({})", idle[0]), format!("s.{VERDICT} <> {DELETE} AND {}", idle[1])]
+        .map(|condition| dialect.delete_as("s", &verdicts, &condition))
 }
 
 pub struct Statements<'a> {
     pub dialect: &'a dyn Dialect,
     pub layout: &'a Layout,
+    via: Via,
     /// The rows that a load has copied.
     copy: TableName,
     /// One verdict for each key that has changed since the load began.
     kept: TableName,
+    /// Where no index enforces the key: every image of those changes.
+    seen: Option<TableName>,
 }
 
 impl<'a> Statements<'a> {
-    pub fn new(dialect: &'a dyn Dialect, layout: &'a Layout, source: &str, name: &TableName) -> Self {
-        let id = digest(&[source, &name.schema, &name.table]);
+    pub fn new(dialect: &'a dyn Dialect, replica: &'a Replica, source: &str, name: &TableName) -> Self {
+        let (id, layout, via) = (digest(&[source, &name.schema, &name.table]), &*replica.layout, replica.via());
         let side = |purpose| TableName::new(dialect.side_schema(layout), format!("_wl_{purpose}_{id}"));
-        Self { dialect, layout, copy: side("copy"), kept: side("kept") }
+        let seen = (layout.is_key_unenforced && via == Via::Cdc).then(|| side("seen"));
+        Self { dialect, layout, via, copy: side("copy"), kept: side("kept"), seen }
+    }
+
+    pub fn side_tables(&self) -> impl Iterator<Item = &TableName> {
+        [&self.copy, &self.kept].into_iter().chain(&self.seen)
+    }
+
+    /// Whether a load of this table made it, in whichever schema the table was then.
+    pub fn is_side_table(&self, table: &TableName) -> bool {
+        ["copy", "kept", "seen"].iter().any(|purpose| table.table == self.copy.table.replacen("copy", purpose, 1))
     }
 
     fn table(&self) -> String {
@@ -85,6 +113,21 @@ impl<'a> Statements<'a> {
         Some(self.dialect.update(&self.table(), &assignments, &rows, &condition))
     }
 
+    /// Ends the rows whose keys a poll has found in another spelling, but for those that [`Self::respell`] keeps.
+    pub fn end_respelled(&self, staged: &Staged) -> Vec<String> {
+        let (dialect, stored, verdicts) = (self.dialect, self.layout.stored(), self.dialect.scratch(staged.id));
+        let Some(respelled) = dialect.respelled_key(&stored).filter(|_| staged.are_states) else { return Vec::new() };
+        let keeps_rows = self.layout.mode == Mode::Mirror && dialect.clashing_key(&stored).is_some();
+        if keeps_rows && staged.deletes == 0 {
+            return Vec::new();
+        }
+        let only = if keeps_rows { format!(" AND s.{VERDICT} = {DELETE}") } else { String::new() };
+        let as_it_is = format!("SELECT 1 FROM {verdicts} AS s WHERE {}", dialect.same_key(&stored));
+        let end =
+            modes::end_rows(dialect, self.layout, &verdicts, &format!("{respelled}{only} AND NOT EXISTS ({as_it_is})"));
+        dialect.index_spellings(self.layout).into_iter().chain([end]).collect()
+    }
+
     pub fn upsert(&self, staged: &Staged) -> Vec<String> {
         if staged.upserts == 0 {
             return Vec::new();
@@ -121,25 +164,68 @@ impl<'a> Statements<'a> {
     }
 
     /// Saves the rows that publishing will remove or overwrite: all of them, if the layout changes too.
-    pub fn rescue(&self, old: &Layout, into: &TableName) -> String {
+    pub fn rescue(&self, old: &Layout, into: &TableName) -> Vec<String> {
         let is_comparable = self.dialect.stored(old) == self.dialect.stored(self.layout) && old.key == self.layout.key;
         let unchanged = format!(" AND NOT ({})", self.dialect.differs(self.layout, &[]));
         let condition = if is_comparable { self.not_in_copy(&unchanged) } else { "1 = 1".into() };
-        self.dialect.save_rows(into, &self.table(), &condition)
+        self.save_rows(into, &condition)
+    }
+
+    /// Saves the rows that have the keys of these verdicts.
+    pub fn rescue_staged(&self, staged: &Staged, into: &TableName) -> Vec<String> {
+        let (verdicts, same_key) = (self.dialect.scratch(staged.id), self.dialect.same_key(&self.layout.stored()));
+        self.save_rows(into, &format!("EXISTS (SELECT 1 FROM {verdicts} AS s WHERE {same_key})"))
+    }
+
+    fn save_rows(&self, into: &TableName, condition: &str) -> Vec<String> {
+        [self.dialect.save_rows(into, &self.table(), condition)]
+            .into_iter()
+            .chain(self.dialect.allow_updates(into))
+            .collect()
     }
 
     pub fn start_load(&self) -> Vec<String> {
-        let create = |table: &TableName, has_verdict| {
-            create_staging(self.dialect, &Place::Table(table.clone()), self.layout, has_verdict)
-        };
         let mut statements = vec![self.dialect.create_schema(&self.layout.target.schema)];
         statements.extend(self.drop_side_tables());
-        statements.extend([create(&self.copy, false), create(&self.kept, true)]);
+        for table in self.side_tables() {
+            statements.push(create_staging(
+                self.dialect,
+                &Place::Table(table.clone()),
+                self.layout,
+                *table == self.kept,
+            ));
+            statements.extend(self.dialect.allow_updates(table));
+        }
         statements
     }
 
-    pub fn drop_side_tables(&self) -> [String; 2] {
-        [&self.copy, &self.kept].map(|table| self.dialect.drop_if_exists(table))
+    pub fn drop_side_tables(&self) -> Vec<String> {
+        self.side_tables().map(|table| self.dialect.drop_if_exists(table)).collect()
+    }
+
+    /// The names of the staged columns that hold all or part of the layout's columns that are `wanted`.
+    fn staged_names(&self, wanted: impl Fn(usize) -> bool) -> String {
+        let slots = self.dialect.staged(self.layout).into_iter().filter(|slot| wanted(slot.column));
+        list(slots.map(|slot| self.dialect.quote(&slot.name)))
+    }
+
+    fn witnessed_names(&self) -> String {
+        self.staged_names(|column| self.layout.key.contains(&column) || self.layout.is_in_every_image(column))
+    }
+
+    pub fn witness(&self, staged: &Staged) -> Option<String> {
+        let (names, seen) = (self.witnessed_names(), self.dialect.table(self.seen.as_ref()?));
+        Some(format!("INSERT INTO {seen} ({names}) SELECT {names} FROM {};", self.dialect.scratch(staged.id)))
+    }
+
+    /// Finds a copied row that has the key of a change, and is not the row that changed. Replaying would lose it.
+    pub fn find_bystander(&self) -> Option<String> {
+        let [copy, kept, seen] = [&self.copy, &self.kept, self.seen.as_ref()?].map(|table| self.dialect.table(table));
+        let (names, same_key) = (self.witnessed_names(), self.dialect.same_staged_key(self.layout));
+        Some(self.dialect.first_row(&format!(
+            "1 AS found FROM (SELECT {names} FROM {copy} AS t WHERE EXISTS (SELECT 1 FROM {kept} AS s WHERE {same_key}) \
+             EXCEPT SELECT {names} FROM {seen}) AS bystanders"
+        )))
     }
 
     /// A later verdict replaces an earlier one, except that "update if present" leaves existence as it was decided.
@@ -156,9 +242,11 @@ impl<'a> Statements<'a> {
     }
 
     fn delete_clashing(&self, table: &str, verdicts: &str) -> Option<String> {
-        let clash = self.dialect.clashing_staged_key(self.layout)?;
-        let condition = format!("EXISTS (SELECT 1 FROM {verdicts} AS s WHERE s.{VERDICT} = {UPSERT} AND {clash})");
-        Some(self.dialect.delete(table, &condition))
+        let clash = match self.via.gives_states() {
+            true => self.dialect.respelled_staged_key(self.layout)?,
+            false => format!("s.{VERDICT} = {UPSERT} AND {}", self.dialect.clashing_staged_key(self.layout)?),
+        };
+        Some(self.dialect.delete(table, &format!("EXISTS (SELECT 1 FROM {verdicts} AS s WHERE {clash})")))
     }
 
     /// Takes every changed key out of the copy, however often it was read, and puts back those that exist.
@@ -169,7 +257,7 @@ impl<'a> Statements<'a> {
 
     fn replace_rows(&self, table: &str, verdicts: &str) -> Vec<String> {
         let same_key = self.dialect.same_staged_key(self.layout);
-        let names = list(self.dialect.staged(self.layout).iter().map(|slot| self.dialect.quote(&slot.name)));
+        let names = self.staged_names(|_| true);
         let is_present =
             format!("t.{VERDICT} = {UPDATE_IF_PRESENT} AND EXISTS (SELECT 1 FROM {table} AS s WHERE {same_key})");
         vec![
@@ -180,13 +268,7 @@ impl<'a> Statements<'a> {
     }
 
     pub fn find_duplicate(&self) -> String {
-        let slots = self.dialect.staged(self.layout);
-        let key = list(
-            slots
-                .iter()
-                .filter(|slot| self.layout.key.contains(&slot.column))
-                .map(|slot| self.dialect.quote(&slot.name)),
-        );
+        let key = self.staged_names(|column| self.layout.key.contains(&column));
         self.dialect.first_row(&format!(
             "1 AS found FROM {} GROUP BY {key} HAVING COUNT(*) > 1",
             self.dialect.table(&self.copy)

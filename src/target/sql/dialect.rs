@@ -6,7 +6,10 @@ use arrow::datatypes::DataType;
 
 use super::{Existing, Place, is_live};
 use crate::model::{Field, Layout, SqlType, TableName, change::VERDICT};
-use crate::target::MARK;
+use crate::target::{
+    MARK,
+    spelling::{self, Folding},
+};
 
 /// A column of a table in the warehouse.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,7 +72,7 @@ pub trait Dialect: Send + Sync {
         self.stored(layout).into_iter().filter(is_kept).collect()
     }
 
-    /// Marks a table as ours, in a way that survives a backup. Any comment counts, since users write their own.
+    /// Tells people whose table it is, and tells us once a dump and restore have given every table a new id.
     fn mark(&self, table: &TableName) -> String {
         format!("COMMENT ON TABLE {} IS '{MARK}';", self.table(table))
     }
@@ -87,6 +90,29 @@ pub trait Dialect: Send + Sync {
 
     /// Likewise, for two staged rows.
     fn clashing_staged_key(&self, _layout: &Layout) -> Option<String> {
+        None
+    }
+
+    /// For a warehouse that compares text exactly.
+    fn folding(&self) -> Option<&dyn Folding> {
+        None
+    }
+
+    /// Whether a stored row `t` has the key of a staged row `s` in another spelling. `None` if it cannot.
+    fn respelled_key(&self, layout: &Layout) -> Option<String> {
+        let Some(folding) = self.folding() else { return self.clashing_key(layout) };
+        let key = |row| spelling::folded_key(layout, folding, |_, field| format!("{row}.{}", self.quote(&field.name)));
+        let equal = key("t")?.into_iter().zip(key("s")?).map(|(stored, staged)| format!("{stored} = {staged}"));
+        Some(format!("{} AND NOT ({})", all_of_key(equal), self.same_key(layout)))
+    }
+
+    /// Likewise, for two staged rows.
+    fn respelled_staged_key(&self, layout: &Layout) -> Option<String> {
+        if self.folding().is_some() { self.respelled_key(layout) } else { self.clashing_staged_key(layout) }
+    }
+
+    /// Spares [`Dialect::respelled_key`] a scan of the table.
+    fn index_spellings(&self, _layout: &Layout) -> Option<String> {
         None
     }
 
@@ -133,8 +159,26 @@ pub trait Dialect: Send + Sync {
         &layout.target.schema
     }
 
-    /// Lists every table and view, as `CatalogRow` reads it.
+    /// Lists every table and view, as `Listed` reads it.
     fn catalog(&self) -> &'static str;
+
+    /// Selects `place` and what tells a table from any other, as `Identified` reads it.
+    fn identify(&self, place: usize, table: &TableName) -> String;
+
+    /// Whether the warehouse gives each table an id that lasts. If not, each change of a table leaves a new token in it.
+    fn has_object_ids(&self) -> bool {
+        true
+    }
+
+    /// Lets a table that may have no primary key be updated.
+    fn allow_updates(&self, _table: &TableName) -> Option<String> {
+        None
+    }
+
+    /// Has the constraints checked that would wait for the commit.
+    fn check_deferred(&self) -> Option<&'static str> {
+        None
+    }
 
     /// Lists a table's columns, as [`Existing`] reads them.
     fn describe(&self, table: &TableName) -> String;
@@ -163,9 +207,10 @@ pub trait Dialect: Send + Sync {
         list(self.stored(layout).iter().map(|slot| format!("{} {}", self.quote(&slot.name), slot.sql_type)))
     }
 
-    /// Every row, in the layout's types, whatever types an adopted table has.
-    fn select_all(&self, layout: &Layout) -> String {
-        let column = |slot: Slot| format!("CAST({} AS {})", self.quote(&slot.name), slot.sql_type);
+    /// Every row, in the layout's types, whatever types an adopted table has. Columns that are `absent` are NULL.
+    fn select_all(&self, layout: &Layout, absent: &[String]) -> String {
+        let value = |name: &String| if absent.contains(name) { "NULL".into() } else { self.quote(name) };
+        let column = |slot: Slot| format!("CAST({} AS {})", value(&slot.name), slot.sql_type);
         let columns = list(self.stored(layout).into_iter().map(column));
         format!("SELECT {columns} FROM {} AS t WHERE {}", self.table(&layout.target), is_live(layout.mode))
     }
@@ -217,6 +262,11 @@ pub trait Dialect: Send + Sync {
 
     fn table(&self, name: &TableName) -> String {
         format!("{}.{}", self.quote(&name.schema), self.quote(&name.table))
+    }
+
+    /// A statement as it works in the user's own client.
+    fn for_users(&self, sql: String) -> String {
+        sql
     }
 
     fn place(&self, place: &Place) -> String {

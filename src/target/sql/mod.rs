@@ -2,8 +2,11 @@
 
 pub mod advice;
 mod apply;
+mod catalog;
+mod commit;
 mod dialect;
 mod fit;
+mod identity;
 mod modes;
 mod order;
 mod reshape;
@@ -15,17 +18,15 @@ use async_trait::async_trait;
 pub use dialect::{Dialect, Slot, all_of_key, double_quoted, list};
 pub use fit::Existing;
 pub use modes::is_live;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use self::apply::Statements;
-use super::{
-    Action, Advice, Fit, Inventory, Naming, STATE_SCHEMA, Staged, Target, Verdicts, Write, duplicate_keys, record,
-};
+use self::{apply::Statements, catalog::Catalog, identity::Identities};
+use super::{Advice, Fit, Inventory, Naming, STATE_SCHEMA, Search, Staged, Target, Verdicts, Write, record};
 use crate::{
     config::Lock,
-    error::{Error, Kind, Result},
-    model::{Check, Layout, Mode, TableName, digest},
+    error::{Error, Result},
+    model::{Check, FORMAT_VERSION, Layout, TableName, digest},
     spool::{Batches, Sink},
 };
 
@@ -62,13 +63,18 @@ pub trait Database: Send {
 
     async fn append(&mut self, place: &Place, layout: &Layout, batches: Batches<'_>) -> Result<()>;
 
-    async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()>;
+    async fn scan(&mut self, layout: &Layout, absent: &[String], sink: Sink<'_>) -> Result<()>;
 
     async fn advise(&mut self, layouts: &[Arc<Layout>]) -> Result<Advice>;
 
     /// Whether to delete and insert a table's rows in place of updating them.
     async fn prefers_replacing(&mut self, _layout: &Layout) -> Result<bool> {
         Ok(false)
+    }
+
+    /// Names what the warehouse's own message may not, once the transaction that `table` was refused in has ended.
+    async fn explain(&mut self, error: Error, _table: &TableName) -> Error {
+        error
     }
 
     /// Lets readers in, where a connection keeps them out.
@@ -85,31 +91,27 @@ pub struct SqlTarget<D> {
     locks: Vec<NamedLock>,
     /// How many scratch tables exist.
     scratch_tables: usize,
-    /// Pairs of a table and one that it has a foreign key to, in lower case.
-    references: Vec<(TableName, TableName)>,
-    /// Read while taking the lock, and not yet handed out.
-    fresh_catalog: Option<Vec<CatalogRow>>,
-}
-
-/// A table or view, once for each table that it has a foreign key to.
-#[derive(Deserialize)]
-struct CatalogRow {
-    table_schema: String,
-    table_name: String,
-    parent_schema: Option<String>,
-    parent_name: Option<String>,
-    is_marked: bool,
-}
-
-impl CatalogRow {
-    fn table(&self) -> TableName {
-        TableName::new(&self.table_schema, &self.table_name).folded()
-    }
+    /// As of the last inventory.
+    catalog: Catalog,
+    /// It was read while taking the lock, and not yet handed out.
+    is_catalog_fresh: bool,
+    /// Both as they are stored.
+    identities: Identities,
+    format: i64,
 }
 
 impl<D: Database> SqlTarget<D> {
     pub fn new(database: D, source: String) -> Self {
-        Self { database, source, locks: Vec::new(), scratch_tables: 0, references: Vec::new(), fresh_catalog: None }
+        Self {
+            database,
+            source,
+            locks: Vec::new(),
+            scratch_tables: 0,
+            catalog: Catalog::default(),
+            is_catalog_fresh: false,
+            identities: Identities::new(),
+            format: FORMAT_VERSION,
+        }
     }
 
     async fn writer(&mut self) -> Result<Arc<dyn Dialect>> {
@@ -158,126 +160,17 @@ impl<D: Database> SqlTarget<D> {
         Ok(())
     }
 
-    async fn write_all(&mut self, writes: &mut [Write], states: usize) -> Result<()> {
-        let dialect = &*self.writer().await?;
-        let mut save = state::save(dialect, states);
-        save[0].insert_str(0, "BEGIN TRANSACTION; ");
-        // First, so that a stale run waits here for the newer one, and then fails.
-        if self.execute_all(save).await? != writes.len() as u64 {
-            return Err(record::overtaken());
-        }
-        let mut late_deletes = Vec::new();
-        for (index, is_referenced) in order::parents_first(dialect, writes, &self.references) {
-            let Write { state, actions, .. } = &mut writes[index];
-            let Some(replica) = &state.replica else { continue };
-            let statements = Statements::new(dialect, &replica.layout, &self.source, &state.name);
-            for action in actions {
-                // Without a key, a late delete would take the new rows too.
-                let mut late = (is_referenced && !replica.layout.key.is_empty()).then(Vec::new);
-                let context = format!("{action:?}");
-                let blame = |error: Error| error.during(&context).in_table(&state.name);
-                self.act(&statements, action, state.version, &mut late).await.map_err(blame)?;
-                late_deletes.extend(late.map(|sql| (state.name.clone(), sql)));
-            }
-        }
-        for (name, statements) in late_deletes.into_iter().rev() {
-            self.execute_all(statements).await.map_err(|error| error.during("deleting").in_table(&name))?;
-        }
-        self.drop_scratch(0, "COMMIT;").await
+    async fn read_catalog(&mut self, dialect: &Arc<dyn Dialect>) -> Result<()> {
+        self.catalog = Catalog::new(dialect.clone(), self.query(dialect.catalog()).await?);
+        Ok(())
     }
 
-    /// The user may have dropped the columns that are no longer written.
-    async fn reshaping(&mut self, sql: &Statements<'_>, old: &Layout, version: i64) -> Result<Vec<String>> {
-        let mut old = old.clone();
-        if !old.retired.is_empty() {
-            let columns: Vec<Existing> = self.query(&sql.dialect.describe(&old.target)).await?;
-            let is_there = |name: String| columns.iter().any(|it| it.name.to_lowercase() == name.to_lowercase());
-            old.retired.retain(|name| is_there(sql.dialect.column_name(name)));
-        }
-        Ok(reshape::statements(sql.dialect, &old, sql.layout, version))
+    async fn column_names(&mut self, dialect: &dyn Dialect, table: &TableName) -> Result<Vec<String>> {
+        Ok(self.query::<Existing>(&dialect.describe(table)).await?.into_iter().map(|column| column.name).collect())
     }
 
-    /// Given a `late` list, deletes go there: other tables' rows may refer to the rows until those have changed too.
-    async fn act(
-        &mut self,
-        sql: &Statements<'_>,
-        action: &mut Action,
-        version: i64,
-        late: &mut Option<Vec<String>>,
-    ) -> Result<()> {
-        let defers = late.is_some();
-        let mut defer = |delete: Option<String>| match late {
-            Some(late) => {
-                late.extend(delete);
-                None
-            }
-            None => delete,
-        };
-        let statements: Vec<_> = match action {
-            Action::Reshape(old) => self.reshaping(sql, old, version).await?,
-            Action::Adopt { columns, needs_mark } => {
-                let mark = needs_mark.then(|| sql.dialect.mark(&sql.layout.target));
-                reshape::add_columns(sql.dialect, sql.layout, columns).into_iter().chain(mark).collect()
-            }
-            Action::StartLoad => sql.start_load(),
-            Action::Send(_) => unreachable!("a SQL warehouse takes verdicts"),
-            Action::Copy { rows, .. } => {
-                return self.database.append(&sql.copy_place(), sql.layout, rows.read()?).await;
-            }
-            Action::Apply(staged) if staged.deletes + staged.upserts == 0 => Vec::new(),
-            Action::Apply(staged) if sql.layout.mode != Mode::Mirror => modes::apply(sql.dialect, sql.layout, staged),
-            Action::Apply(staged) if self.database.prefers_replacing(sql.layout).await? => sql.replace(staged),
-            Action::Apply(staged) => defer(sql.delete(staged))
-                .into_iter()
-                .chain(sql.respell(Some(staged)).filter(|_| defers || staged.are_states))
-                .chain(sql.upsert(staged))
-                .collect(),
-            Action::Keep(staged) => sql.keep(staged),
-            Action::Publish { over, rescue, is_key_unique, at, gap_from, filling } => {
-                self.execute_all(sql.replay()).await?;
-                if !*is_key_unique && !self.database.query(&sql.find_duplicate()).await?.is_empty() {
-                    return Err(duplicate_keys());
-                }
-                let rescue = over.as_ref().zip(rescue.as_ref()).map(|(old, table)| sql.rescue(old, table));
-                let reshape = match over {
-                    Some(old) => self.reshaping(sql, old, version).await?,
-                    None => Vec::new(),
-                };
-                let before: Vec<_> = rescue.into_iter().chain(reshape).collect();
-                match (over, sql.layout.mode) {
-                    (None, Mode::Mirror) => sql.promote(),
-                    (Some(_), Mode::Mirror) => {
-                        let mut statements: Vec<_> = before
-                            .into_iter()
-                            .chain(defer(Some(sql.remove_absent())))
-                            .chain(sql.respell(None).filter(|_| defers))
-                            .chain(sql.overwrite())
-                            .collect();
-                        statements.extend(sql.drop_side_tables().into_iter().filter_map(|drop| defer(Some(drop))));
-                        statements
-                    }
-                    (over, _) => {
-                        let create = over
-                            .is_none()
-                            .then(|| {
-                                [sql.dialect.create_table(&sql.layout.indexed()), sql.dialect.mark(&sql.layout.target)]
-                            })
-                            .into_iter()
-                            .flatten();
-                        let gap = gap_from
-                            .map(|from| state::record_gap(sql.dialect, &self.source, &sql.layout.target, from, *at));
-                        before
-                            .into_iter()
-                            .chain(create)
-                            .chain(sql.record_differences(*at, filling))
-                            .chain(gap)
-                            .collect()
-                    }
-                }
-            }
-        };
-        let [before, after] = sql.around_growth(action).map_or([None, None], |both| both.map(Some));
-        self.execute_all(before.into_iter().chain(statements).chain(after)).await.map(drop)
+    async fn finds(&mut self, sql: &str) -> Result<bool> {
+        Ok(!self.database.query(sql).await?.is_empty())
     }
 }
 
@@ -299,22 +192,20 @@ impl<D: Database> Target for SqlTarget<D> {
 
     async fn inventory(&mut self) -> Result<Inventory> {
         let Some(dialect) = self.database.connect(false).await? else { return Ok(Inventory::default()) };
-        let catalog = match self.fresh_catalog.take() {
-            Some(catalog) => catalog,
-            None => self.query(dialect.catalog()).await?,
-        };
-        let reference = |row: &CatalogRow| {
-            Some((row.table(), TableName::new(row.parent_schema.as_ref()?, row.parent_name.as_ref()?).folded()))
-        };
-        self.references = catalog.iter().filter_map(reference).collect();
-        let mut inventory = Inventory {
-            tables: catalog.iter().map(CatalogRow::table).collect(),
-            naming: Naming(Some(dialect.clone())),
-            ..Inventory::default()
-        };
-        inventory.unmarked = catalog.iter().filter(|row| !row.is_marked).map(CatalogRow::table).collect();
+        if !std::mem::take(&mut self.is_catalog_fresh) {
+            self.read_catalog(&dialect).await?;
+        }
+        let (tables, naming) = (self.catalog.names().cloned().collect(), Naming(Some(dialect.clone())));
+        let mut inventory = Inventory { tables, naming, ..Inventory::default() };
         if inventory.has(&TableName::new(STATE_SCHEMA, state::TABLES)) {
             self.read_states(&*dialect, &mut inventory).await?;
+        }
+        for (name, state) in &inventory.states {
+            let loading = state.replica.as_ref().filter(|replica| replica.load.is_some());
+            let sql = loading.map(|replica| Statements::new(&*dialect, replica, &self.source, name));
+            if sql.is_some_and(|sql| sql.side_tables().any(|table| self.catalog.get(table).is_none())) {
+                inventory.lost_copies.insert(name.clone());
+            }
         }
         Ok(inventory)
     }
@@ -326,37 +217,61 @@ impl<D: Database> Target for SqlTarget<D> {
     }
 
     async fn sift(&mut self, layout: &Layout, mut staged: Staged, may_repeat: bool) -> Result<Staged> {
+        staged.are_states = may_repeat;
         let [deletes, upserts] = apply::sift(&*self.writer().await?, layout, &staged);
         staged.deletes -= self.execute_all((staged.deletes > 0).then_some(deletes)).await?;
         staged.upserts -= self.execute_all((may_repeat && staged.upserts > 0).then_some(upserts)).await?;
-        Ok(Staged { are_states: may_repeat, ..staged })
+        Ok(staged)
+    }
+
+    async fn has_any(&mut self, layout: &Layout, staged: Staged) -> Result<bool> {
+        let dialect = &*self.writer().await?;
+        let row = apply::rows_where(dialect, layout, &dialect.same_key(&layout.stored()));
+        self.finds(
+            &dialect.first_row(&format!("1 AS found FROM {} AS s WHERE EXISTS ({row})", dialect.scratch(staged.id))),
+        )
+        .await
+    }
+
+    async fn find_values(&mut self, layout: &Layout, search: &Search) -> Result<Vec<String>> {
+        let dialect = self.reader().await?;
+        self.read_catalog(&dialect).await?;
+        let stored = |names: &[String]| Vec::from_iter(names.iter().map(|name| dialect.column_name(name)));
+        let names = [search.names.clone(), stored(&search.names)].concat();
+        let search = Search { columns: stored(&search.columns), names, former_tables: search.former_tables.clone() };
+        let mut remedies = Vec::new();
+        for table in [vec![layout.target.clone()], search.other_tables(layout, self.catalog.names().cloned())].concat()
+        {
+            let mut columns = self.column_names(&*dialect, &table).await?;
+            columns.retain(
+                |it| if table == layout.target { search.suspects_own(layout, it) } else { search.suspects(it) },
+            );
+            let rows =
+                format!("1 AS found FROM {} WHERE {}", dialect.table(&table), reshape::has_value(&*dialect, &columns));
+            if !columns.is_empty() && self.finds(&dialect.first_row(&rows)).await? {
+                remedies.push(dialect.for_users(reshape::empty(&*dialect, &table, &columns)));
+            }
+        }
+        remedies.sort();
+        Ok(remedies)
     }
 
     async fn commit(&mut self, writes: &mut [Write]) -> Result<()> {
-        if writes.is_empty() {
-            return Ok(());
-        }
-        let (layout, rows) = state::rows(&self.source, writes)?;
-        let states = self.fill_scratch(&layout, false, Box::new([Ok(rows)].into_iter())).await?;
-        let Err(error) = self.write_all(writes, states).await else { return Ok(()) };
-        if error.kind != Kind::Refused {
-            return Err(Error { table: None, ..error });
-        }
-        // If this fails the connection is lost, and the next call says so.
-        if let Ok(dialect) = self.writer().await {
-            let _ = self.drop_scratch(states, dialect.rollback()).await;
-        }
-        Err(error)
+        if writes.is_empty() { Ok(()) } else { self.commit_all(writes).await }
     }
 
     async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()> {
-        self.reader().await?;
-        self.database.scan(layout, sink).await
+        let has_companions = self.reader().await?.stored(layout).len() > layout.columns.len();
+        // A table that is yet to be adopted lacks them.
+        let absent = if has_companions { self.fit(layout).await?.to_add } else { Vec::new() };
+        self.database.scan(layout, &absent, sink).await
     }
 
     async fn fit(&mut self, layout: &Layout) -> Result<Fit> {
         let dialect = &*self.reader().await?;
-        Ok(fit::fit(dialect, layout, &self.query(&dialect.describe(&layout.target)).await?))
+        let mut fit = fit::fit(dialect, &layout.stored(), &self.query(&dialect.describe(&layout.target)).await?);
+        fit.layout.columns.truncate(layout.columns.len());
+        Ok(fit)
     }
 
     async fn advise(&mut self, layouts: &[Arc<Layout>]) -> Result<Advice> {
@@ -379,7 +294,7 @@ impl<D: Database> Target for SqlTarget<D> {
 
     async fn disconnect(&mut self) {
         self.scratch_tables = 0;
-        self.fresh_catalog = None;
+        self.is_catalog_fresh = false;
         self.database.disconnect();
     }
 }

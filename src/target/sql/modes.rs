@@ -67,6 +67,19 @@ pub fn apply(dialect: &dyn Dialect, layout: &Layout, verdicts: &Staged) -> Vec<S
     [marks.statements(dialect), values.statements(dialect)].concat()
 }
 
+/// Ends the live rows `t` that meet a condition with a staged row `s`, as of that row's time.
+pub fn end_rows(dialect: &dyn Dialect, layout: &Layout, verdicts: &str, condition: &str) -> String {
+    let Upsert { table, insert, .. } = Upsert::all(dialect, &layout.stored(), verdicts.into());
+    let assignments = match layout.mode {
+        Mode::Mirror => {
+            return dialect.delete(&table, &format!("EXISTS (SELECT 1 FROM {verdicts} AS s WHERE {condition})"));
+        }
+        Mode::Audit => format!("{AUDIT_OPERATION} = 'D', {AUDIT_AT} = {}", value_of(&insert, AUDIT_AT)),
+        Mode::History => format!("{VALID_TO} = {}", value_of(&insert, VALID_FROM)),
+    };
+    dialect.update(&table, &assignments, verdicts, &format!("{condition} AND {}", is_live(layout.mode)))
+}
+
 /// Records, as of the time `at`, each way in which the live rows differ from those of the table `copy`.
 pub fn record_differences(
     dialect: &dyn Dialect,

@@ -7,25 +7,25 @@ use arrow::{
     compute::cast,
 };
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
-    CatalogRow, Database, NamedLock, SqlTarget,
+    Database, NamedLock, SqlTarget,
+    catalog::Catalog,
     dialect::{Dialect, Upsert, list},
+    identity::{self, Identities, Identity},
     modes::time_literal,
 };
 use crate::{
     error::Result,
-    model::{Check, Column, Layout, SqlType, Storage, TableName, TableState, digest},
-    target::{
-        Inventory, STATE_SCHEMA, Write,
-        record::{self, FORMAT_VERSION},
-    },
+    model::{Check, Column, FORMAT_VERSION, Layout, SqlType, Storage, TableName, TableState, digest},
+    target::{Inventory, STATE_SCHEMA, Write, record},
 };
 
 const FORMAT: &str = "format";
 const CHECKS: &str = "checks";
 pub const TABLES: &str = "tables";
+pub const GAPS: &str = "gaps";
 
 /// The first `key` columns are the key.
 fn own_layout(table: &str, key: usize, columns: Vec<(&str, SqlType)>) -> Layout {
@@ -71,7 +71,7 @@ fn checks_layout() -> Layout {
 
 /// The stretches of time of which an audit or history table knows nothing.
 fn gaps_layout() -> Layout {
-    let layout = per_table_layout("gaps", ["gap_from", "gap_to"].map(|name| (name, SqlType::DateTime2(6))));
+    let layout = per_table_layout(GAPS, ["gap_from", "gap_to"].map(|name| (name, SqlType::DateTime2(6))));
     Layout { key: (0..=layout.key.len()).collect(), ..layout }
 }
 
@@ -90,18 +90,45 @@ fn batch(layout: &Layout, rows: &[Vec<Option<String>>]) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new(schema.clone(), schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?)?)
 }
 
+/// A state without its layout, and that layout.
+fn as_json(state: &TableState, identity: Option<&Identity>) -> (Value, Option<Value>) {
+    let mut json = json!(state);
+    json["identity"] = json!(identity);
+    let layout = json.pointer_mut("/replica/layout").map(Value::take);
+    (json, layout)
+}
+
+/// For an identity that is known only after the state has been saved.
+pub fn rewrite(dialect: &dyn Dialect, source: &str, state: &TableState, identity: &Identity) -> String {
+    let json = as_json(state, Some(identity)).0.to_string();
+    let [json, source, schema, table] =
+        [&json, source, &state.name.schema, &state.name.table].map(|it| dialect.literal(it));
+    dialect.update_where(
+        &dialect.table(&tables_layout().target),
+        &format!("state = {json}"),
+        &format!("t.source = {source} AND t.table_schema = {schema} AND t.table_name = {table}"),
+    )
+}
+
+/// From then on, an older Wakeline refuses the warehouse.
+pub fn raise_format(dialect: &dyn Dialect) -> String {
+    format!(
+        "UPDATE {} SET version = {FORMAT_VERSION} WHERE version < {FORMAT_VERSION};",
+        dialect.table(&format_layout().target)
+    )
+}
+
 /// The rows that [`save`] applies. The layout is most of a state and seldom changes, so it is sent only if it has.
-pub fn rows(source: &str, writes: &[Write]) -> Result<(Layout, RecordBatch)> {
+pub fn rows(source: &str, writes: &[Write], identities: &Identities) -> Result<(Layout, RecordBatch)> {
     let row = |Write { state, has_new_layout, .. }: &Write| {
-        let mut json = serde_json::to_value(state).expect("a state is plain data");
-        let layout = json.pointer_mut("/replica/layout").map(Value::take).filter(|_| *has_new_layout);
+        let (json, layout) = as_json(state, identities.get(&state.name));
         let values = [
             Some(state.version.to_string()),
             Some(state.phase().to_owned()),
             state.replica.as_ref().and_then(|replica| Some(replica.lsn()?.to_string())),
             record::claim(state),
             Some(json.to_string()),
-            layout.map(|layout| layout.to_string()),
+            layout.filter(|_| *has_new_layout).map(|layout| layout.to_string()),
         ];
         per_table_row(source, &state.name, values)
     };
@@ -128,6 +155,7 @@ struct StateRow {
     source: Option<String>,
     table_schema: Option<String>,
     table_name: Option<String>,
+    version: Option<i64>,
     target: Option<String>,
     state: Option<String>,
     layout: Option<String>,
@@ -135,12 +163,25 @@ struct StateRow {
 
 #[derive(Deserialize)]
 struct CheckRow {
-    result: String,
+    result: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct WithIdentity {
+    identity: Option<Identity>,
 }
 
 impl StateRow {
-    fn parse(&self, state: &str) -> serde_json::Result<TableState> {
-        let mut json: Value = serde_json::from_str(state)?;
+    fn name(&self) -> Option<TableName> {
+        Some(TableName::new(self.table_schema.as_ref()?, self.table_name.as_ref()?))
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        serde_json::from_str::<WithIdentity>(self.state.as_ref()?).ok()?.identity
+    }
+
+    fn parse(&self) -> serde_json::Result<TableState> {
+        let mut json: Value = serde_json::from_str(self.state.as_deref().unwrap_or(""))?;
         if let (Some(place), Some(layout)) = (json.pointer_mut("/replica/layout"), &self.layout) {
             *place = serde_json::from_str(layout)?;
         }
@@ -148,14 +189,18 @@ impl StateRow {
     }
 }
 
+/// Those of our own tables that the warehouse lacks.
+fn missing(catalog: &Catalog) -> Vec<Layout> {
+    let all = [format_layout(), tables_layout(), checks_layout(), gaps_layout()];
+    all.into_iter().filter(|layout| catalog.get(&layout.target).is_none()).collect()
+}
+
 impl<D: Database> SqlTarget<D> {
     pub(super) async fn create_state(&mut self) -> Result<()> {
-        let dialect = &*self.writer().await?;
-        let format = format_layout();
-        let has_state = |catalog: &[CatalogRow]| catalog.iter().any(|row| row.table() == format.target);
-        let catalog: Vec<CatalogRow> = self.query(dialect.catalog()).await?;
-        if has_state(&catalog) {
-            self.fresh_catalog = Some(catalog);
+        let dialect = self.writer().await?;
+        self.read_catalog(&dialect).await?;
+        self.is_catalog_fresh = missing(&self.catalog).is_empty();
+        if self.is_catalog_fresh {
             return Ok(());
         }
         // Runners of other groups and sources may be here too.
@@ -165,18 +210,15 @@ impl<D: Database> SqlTarget<D> {
             return Err(record::locked_out(STATE_SCHEMA));
         }
         self.writer().await?;
-        let is_made = has_state(&self.query(dialect.catalog()).await?);
-        let statements = [
-            "BEGIN TRANSACTION;".to_owned(),
-            dialect.create_schema(STATE_SCHEMA),
-            dialect.create_table(&format),
-            dialect.create_table(&tables_layout()),
-            dialect.create_table(&checks_layout()),
-            dialect.create_table(&gaps_layout()),
-            format!("INSERT INTO {} VALUES ({FORMAT_VERSION});", dialect.table(&format.target)),
-            "COMMIT;".to_owned(),
-        ];
-        self.execute_all(statements.into_iter().filter(move |_| !is_made)).await?;
+        self.read_catalog(&dialect).await?;
+        let mut statements = vec!["BEGIN TRANSACTION;".to_owned(), dialect.create_schema(STATE_SCHEMA)];
+        for layout in missing(&self.catalog) {
+            statements.push(dialect.create_table(&layout));
+            if layout.target.table == FORMAT {
+                statements.push(format!("INSERT INTO {} VALUES ({FORMAT_VERSION});", dialect.table(&layout.target)));
+            }
+        }
+        self.execute_all(statements.into_iter().chain(["COMMIT;".to_owned()])).await?;
         self.database.unlock(&turn).await
     }
 
@@ -185,7 +227,7 @@ impl<D: Database> SqlTarget<D> {
         let (table, source) = (dialect.table(&checks_layout().target), dialect.literal(&self.source));
         let rows: Vec<CheckRow> =
             self.query(&format!("SELECT t.result FROM {table} AS t WHERE t.source = {source};")).await?;
-        rows.iter().map(|row| record::parse_check(&row.result)).collect()
+        Ok(rows.iter().filter_map(|row| record::parse_check(row.result.as_ref()?)).collect())
     }
 
     pub(super) async fn write_check(&mut self, check: &Check) -> Result<()> {
@@ -198,29 +240,28 @@ impl<D: Database> SqlTarget<D> {
 
     pub(super) async fn read_states(&mut self, dialect: &dyn Dialect, inventory: &mut Inventory) -> Result<()> {
         let [format, tables] = [format_layout(), tables_layout()].map(|layout| dialect.table(&layout.target));
-        let own =
-            |column| format!("CASE WHEN t.source = {} THEN t.{column} END AS {column}", dialect.literal(&self.source));
+        let is_own = format!("t.source = {}", dialect.literal(&self.source));
         let sql = format!(
-            "SELECT f.version AS format, t.source, t.table_schema, t.table_name, t.target, {}, {} \
-             FROM {format} AS f LEFT JOIN {tables} AS t ON 1 = 1;",
-            own("state"),
-            own("layout")
+            "SELECT f.version AS format, t.source, t.table_schema, t.table_name, t.version, t.target, \
+             CASE WHEN {is_own} OR t.phase = 'dormant' THEN t.state END AS state, \
+             CASE WHEN {is_own} THEN t.layout END AS layout FROM {format} AS f LEFT JOIN {tables} AS t ON 1 = 1;"
         );
         let rows: Vec<StateRow> = self.query(&sql).await?;
-        rows.iter().try_for_each(|row| record::require_known(row.format))?;
-        let states =
-            rows.iter().filter_map(|row| Some(row.parse(row.state.as_ref()?).map(|state| (state.name.clone(), state))));
-        let claim = |row: &StateRow| {
-            Some((
-                row.target.clone()?,
-                (row.source.clone()?, TableName::new(row.table_schema.as_ref()?, row.table_name.as_ref()?)),
-            ))
-        };
-        inventory.claims = rows.iter().filter_map(claim).collect();
-        inventory.states = states.collect::<Result<_, _>>().map_err(|error| {
-            record::damaged_state(error)
-                .remedy("restore it, or delete the row and take the table over again with `wakeline adopt`")
-        })?;
+        self.format = rows.iter().map(|row| row.format).max().ok_or_else(record::no_format)?;
+        record::require_known(self.format)?;
+        let (mut identities, mut others) = (Identities::new(), Vec::new());
+        for row in &rows {
+            let Some((source, name)) = row.source.as_ref().zip(row.name()) else { continue };
+            if *source != self.source {
+                inventory.claims.extend(row.target.clone().map(|target| (target, (source.clone(), name))));
+                others.extend(row.identity());
+                continue;
+            }
+            identities.extend(row.identity().map(|identity| (name.clone(), identity)));
+            let damaged = |error| record::damaged_state(name, row.version.unwrap_or(0), &error);
+            inventory.add(source, row.parse().unwrap_or_else(damaged));
+        }
+        self.identities = identity::judge(&self.catalog, identities, &others, inventory);
         Ok(())
     }
 }

@@ -249,6 +249,15 @@ impl Dialect for TSql {
         include_str!("../../../sql/warehouse_tables.sql")
     }
 
+    /// With the time, since every database gives out the same ids in the same order.
+    fn identify(&self, place: usize, table: &TableName) -> String {
+        format!(
+            "SELECT {place} AS place, CONVERT(nvarchar(12), object_id) + N' ' + CONVERT(nvarchar(30), create_date, 126) AS id \
+             FROM sys.objects WHERE object_id = OBJECT_ID({})",
+            literal(&table.bracketed())
+        )
+    }
+
     fn describe(&self, table: &TableName) -> String {
         include_str!("../../../sql/warehouse_columns.sql").replace("N'dbo.Orders'", &literal(&table.bracketed()))
     }

@@ -24,7 +24,7 @@ use crate::{
 /// Any error ends the transaction, and nothing is cut short or rounded without one. A table that a reader has
 /// locked is waited for, but not for ever.
 const SESSION: &str = "SET NOCOUNT ON; SET XACT_ABORT ON; SET ANSI_WARNINGS ON; SET ANSI_PADDING ON; SET ARITHABORT ON; \
-    SET LOCK_TIMEOUT 300000; SET TEXTSIZE 2147483647; SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+    SET LOCK_TIMEOUT 60000; SET TEXTSIZE 2147483647; SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
     SELECT CONVERT(nvarchar(128), SERVERPROPERTY('ProductVersion'));";
 
 pub struct SqlServer {
@@ -105,7 +105,7 @@ impl Database for SqlServer {
         connection.bulk_load(&dialect.place(place), layout, batches).await
     }
 
-    async fn scan(&mut self, layout: &Layout, sink: Sink<'_>) -> Result<()> {
+    async fn scan(&mut self, layout: &Layout, _absent: &[String], sink: Sink<'_>) -> Result<()> {
         let sql = format!(
             "SELECT {} FROM {} AS t WHERE {};",
             wire::stored_list(layout),

@@ -59,7 +59,7 @@ impl Server {
                     name: ADMINISTRATOR.into(),
                     password: password.into(),
                     sysadmin: true,
-                    granted: Vec::new(),
+                    ..Login::default()
                 });
             }
             store.committed.lock().unwrap().databases.insert(id, database.into());

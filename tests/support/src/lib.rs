@@ -7,6 +7,7 @@ mod dump;
 mod helper;
 mod kafka;
 pub mod polled;
+mod pooler;
 mod postgres;
 mod programs;
 mod proxy;
@@ -24,6 +25,7 @@ use std::{
 pub use clickhouse::ClickHouse;
 pub use client::Client;
 pub use kafka::Kafka;
+pub use pooler::Pooler;
 pub use postgres::Postgres;
 pub use programs::binary;
 pub use proxy::{Proxy, Then};

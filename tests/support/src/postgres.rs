@@ -14,7 +14,7 @@ use tokio_postgres::{Config, NoTls, SimpleQueryMessage, config::Host};
 use crate::{server::PASSWORD, wait_until};
 
 /// Runs the server until standard input closes, as it does however this process ends, and then cleans up.
-const SUPERVISE: &str = r#""$0" "$@" >log 2>&1 & read -r _; kill -QUIT $!; wait; rm -rf "$PWD""#;
+pub(crate) const SUPERVISE: &str = r#""$0" "$@" >log 2>&1 & read -r _; kill -QUIT $!; wait; rm -rf "$PWD""#;
 const SETTINGS: &str = "listen_addresses=127.0.0.1 unix_socket_directories= max_connections=200 fsync=off \
     full_page_writes=off ssl=on ssl_cert_file=../certificate.pem ssl_key_file=../key.pem";
 
@@ -60,7 +60,7 @@ fn programs() -> PathBuf {
 }
 
 /// PostgreSQL refuses to run as root.
-fn unprivileged(program: &Path, folder: &Path) -> Command {
+pub(crate) fn unprivileged(program: &Path, folder: &Path) -> Command {
     let mut command = Command::new(program);
     command.current_dir(folder);
     #[cfg(unix)]
@@ -110,7 +110,7 @@ pub struct Postgres {
     pub host: String,
     pub port: u16,
     pub database: String,
-    server: Config,
+    pub(crate) server: Config,
     connection: Connection,
 }
 

@@ -26,6 +26,7 @@ struct Cue {
 struct Shared {
     cues: Vec<Cue>,
     rewrite: Option<[Vec<u8>; 2]>,
+    rewrites_always: bool,
     acted: usize,
     requests: usize,
 }
@@ -70,6 +71,11 @@ impl Proxy {
             Some([old, new].map(|text| text.bytes().flat_map(|byte| [byte, 0]).collect()));
     }
 
+    pub fn rewrite_always(&self, old: &str, new: &str) {
+        self.rewrite_once(old, new);
+        self.shared.lock().unwrap().rewrites_always = true;
+    }
+
     /// How many cues have been reached.
     pub fn acted(&self) -> usize {
         self.shared.lock().unwrap().acted
@@ -101,7 +107,9 @@ fn relay(client: TcpStream, server: TcpStream, shared: Arc<Mutex<Shared>>) {
             && let Some(at) = bytes.windows(old.len()).position(|window| window == old)
         {
             bytes[at..][..new.len()].copy_from_slice(new);
-            shared.rewrite = None;
+            if !shared.rewrites_always {
+                shared.rewrite = None;
+            }
         }
         let is_due = |cue: &mut Cue| {
             let matches = text.windows(cue.request.len()).any(|window| window == cue.request);

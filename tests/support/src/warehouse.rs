@@ -24,6 +24,31 @@ impl Kind {
     pub fn is_sql_server(self) -> bool {
         matches!(self, Self::SqlServer | Self::SqlServerWithoutMerge)
     }
+
+    /// These give statements for a table in `dbo`.
+    pub fn rename_table(self, table: &str, name: &str) -> String {
+        match self.is_sql_server() {
+            true => format!("EXEC sp_rename '{table}', '{name}'"),
+            false => format!("ALTER TABLE {table} RENAME TO {name}"),
+        }
+    }
+
+    pub fn copy_table(self, table: &str, copy: &str) -> String {
+        match self.is_sql_server() {
+            true => format!("SELECT * INTO {copy} FROM {table}"),
+            false => format!("CREATE TABLE {copy} AS SELECT * FROM {table}"),
+        }
+    }
+
+    pub fn comment_on(self, table: &str) -> String {
+        let name = &table["dbo.".len()..];
+        match self.is_sql_server() {
+            true => format!(
+                "EXEC sys.sp_addextendedproperty N'MS_Description', N'Ours', N'SCHEMA', N'dbo', N'TABLE', N'{name}'"
+            ),
+            false => format!("COMMENT ON TABLE {table} IS 'Ours'"),
+        }
+    }
 }
 
 pub enum Warehouse {

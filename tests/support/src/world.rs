@@ -62,6 +62,17 @@ impl World {
         world
     }
 
+    /// By an empty one of its kind.
+    pub fn replace_warehouse(&mut self) {
+        if let Warehouse::SqlServer { database, client } = &mut self.warehouse {
+            let name = self.server.create_database("Moved", "Latin1_General_CI_AI");
+            let old = std::mem::replace(database, name.clone());
+            **client = self.server.connect(&name);
+            return self.edit(&old, &name);
+        }
+        self.move_to(Postgres::create());
+    }
+
     /// Replaces the warehouse, and all that follows `[source]`.
     pub fn move_to(&mut self, postgres: Postgres) {
         self.config.lock().unwrap()[1] = postgres.section(self.folder.path());

@@ -174,7 +174,7 @@ fn types(context: &Context) -> Result<Vec<Row>> {
     Ok(built_in.chain([describe("sysname", SYSNAME_ID, "sys", Type::sysname(), false)]).chain(aliases).collect())
 }
 
-/// Only those of computed columns on the columns beside them.
+/// Those of views, and of computed columns on the columns beside them. An object of another database has no id.
 fn dependencies(context: &Context) -> Result<Vec<Row>> {
     if !context.rights().allows("VIEW DEFINITION", &[]) {
         bail!(
@@ -185,6 +185,13 @@ fn dependencies(context: &Context) -> Result<Vec<Row>> {
     }
     let mut rows = Vec::new();
     for object in context.visible_tables().map(|table| &table.object) {
+        for &(database, id) in &object.references {
+            let Some(named) = context.world.tables(database).map(|it| &it.object).find(|it| it.id == id) else {
+                continue;
+            };
+            let id = (database == object.database).then_some(id);
+            rows.push(row![object.id, 0, 1, false, 1, &named.schema, &named.name, id, 0]);
+        }
         for (id, words) in object
             .columns
             .iter()

@@ -56,6 +56,7 @@ pub const VIEWS: [View; 10] = [
                 .world
                 .databases
                 .values()
+                .filter(|one| context.rights().sees_all_databases() || one.id <= crate::storage::TEMPDB)
                 .map(|one| row![one.id, &one.guid, &one.family_guid, (), &one.fork_guid, (), ()])
                 .collect())
         },

@@ -236,7 +236,7 @@ impl Session {
     }
 
     fn create_view(&mut self, name: &Name, names: &[String], query: &Query, replace: bool) -> Result<()> {
-        let (bound, _) = self.bind(|binder| binder.query(query))?;
+        let ((bound, references), _) = self.bind(|binder| Ok((binder.query(query)?, binder.named.clone())))?;
         let mut object = match self.context()?.find(name).filter(|existing| replace && existing.object.view.is_some()) {
             Some(_) => Object { columns: Vec::new(), last_column_id: 0, ..Object::clone(&self.locked(name)?.object) },
             None => self.new_object(name)?,
@@ -251,7 +251,7 @@ impl Session {
                 name => object.add_column(Column::new(name, field.ty, field.nullable))?,
             }
         }
-        self.put_table(Table::new(Object { view: Some(query.clone().into()), ..object }));
+        self.put_table(Table::new(Object { view: Some(query.clone().into()), references, ..object }));
         Ok(())
     }
 

@@ -136,6 +136,8 @@ impl Session {
             return self.change_login(grantee, |login| {
                 login.granted.retain(|granted| granted != permission);
                 login.granted.extend((allow == Some(true)).then(|| permission.into()));
+                login.denied.retain(|denied| denied != permission);
+                login.denied.extend((allow == Some(false)).then(|| permission.into()));
             });
         }
         self.change_database("CONTROL", |database| {

@@ -174,6 +174,8 @@ pub struct Binder {
     /// The slot of every column bound so far, in order.
     referenced: Vec<usize>,
     pub reads: Vec<Read>,
+    /// The tables and views that the statement itself names.
+    pub named: Vec<TableId>,
     /// Whether some table is read with a hint that locks its rows.
     pub locks_rows: bool,
     /// The statement assigns variables while it runs, so they are not constants.
@@ -192,6 +194,7 @@ impl Binder {
             slots: 0,
             referenced: Vec::new(),
             reads: Vec::new(),
+            named: Vec::new(),
             locks_rows: false,
             assigns: false,
             trusted: false,

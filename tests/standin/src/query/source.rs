@@ -70,10 +70,14 @@ impl Binder {
         }
         let table = self.context.table(name)?;
         let guarded = self.must_guard(&table)?;
+        self.named.push(table.object.key());
         let relation = match &table.object.view {
             Some(view) => {
+                let named = self.named.len();
                 let query = self.view(&table, view)?;
-                self.derived(query, alias, &[])?
+                let relation = self.derived(query, alias, &[])?;
+                self.named.truncate(named);
+                relation
             }
             None => {
                 let hinted = |wanted: &[&str]| hints.iter().any(|hint| wanted.contains(&hint.as_str()));

@@ -21,6 +21,8 @@ pub struct Object {
     /// A table variable, which a rollback leaves alone.
     pub variable: bool,
     pub view: Option<Arc<Query>>,
+    /// The tables and views that a view names.
+    pub references: Vec<TableId>,
     pub columns: Vec<Column>,
     pub last_column_id: i32,
     pub indexes: Vec<Index>,

@@ -10,6 +10,7 @@ pub struct Login {
     pub sysadmin: bool,
     /// Server permissions.
     pub granted: Vec<String>,
+    pub denied: Vec<String>,
 }
 
 impl Login {
@@ -138,6 +139,11 @@ impl<'a> Rights<'a> {
 
     pub fn on_server(&self, permission: &str) -> bool {
         self.login.sysadmin || self.login.granted.iter().any(|granted| implies(granted, permission))
+    }
+
+    /// Every login has VIEW ANY DATABASE through the role `public`, unless it is denied that.
+    pub fn sees_all_databases(&self) -> bool {
+        self.login.sysadmin || self.login.denied.iter().all(|denied| denied != "VIEW ANY DATABASE")
     }
 
     fn grants(&self) -> impl Iterator<Item = &Grant> {
