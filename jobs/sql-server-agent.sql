@@ -4,6 +4,8 @@
 -- The jobs run as a Windows account of their own, through a CmdExec proxy. Make its credential first:
 --   CREATE CREDENTIAL Wakeline WITH IDENTITY = N'DOMAIN\wakeline', SECRET = N'its password';
 -- The account must be able to read the config and write to its folder. Database Mail must be on for the operator.
+-- Every user can read ProgramData, so close that folder to the others:
+--   icacls C:\ProgramData\Wakeline /inheritance:r /grant "DOMAIN\wakeline:(OI)(CI)M" "Administrators:(OI)(CI)F"
 -- The jobs set no variables, so give the config Integrated Security=True or a password_file.
 -- Only SQL Server on Windows has CmdExec; for Linux, Managed Instance and RDS, use another scheduler.
 DECLARE @program nvarchar(400), @config nvarchar(400), @credential sysname, @operator sysname, @email nvarchar(100);
@@ -28,7 +30,7 @@ BEGIN
     IF @turn = 1
         SELECT @job = N'Wakeline sync', @arguments = N'sync --verbose', @every_type = 4, @every = 15, @start = 0;
     ELSE
-        SELECT @job = N'Wakeline reconcile', @arguments = N'reconcile --max-duration 1h', @every_type = 1, @every = 0, @start = 33000;
+        SELECT @job = N'Wakeline reconcile', @arguments = N'reconcile --sample 0 --max-duration 1h', @every_type = 1, @every = 0, @start = 33000;
 
     -- Exit code 4, another run holds the lock, counts as success: the lag alert catches a lock that is stuck.
     SET @command = N'cmd.exe /v:on /s /c ""' + @program + N'" ' + @arguments + N' --config "' + @config

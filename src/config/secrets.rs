@@ -116,3 +116,19 @@ pub(super) fn runs_into_a_password(value: &str) -> bool {
 pub(super) fn is_host(text: &str) -> bool {
     text.parse::<std::net::Ipv6Addr>().is_ok() || text.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_that_is_renewed_in_its_file_is_used_for_the_next_login() {
+        let folder = tempfile::tempdir().unwrap();
+        let renew = |token| std::fs::write(folder.path().join("token"), token).unwrap();
+        renew("first\n");
+        let mut secrets = Secrets { folder: folder.path(), missing: None, files: Vec::new() };
+        let token = secrets.token(None, Some("token".into())).unwrap();
+        renew("second\n");
+        assert_eq!(token.read().unwrap().expose(), "second");
+    }
+}

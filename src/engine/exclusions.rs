@@ -3,12 +3,12 @@
 //! A mirror's column is emptied, since the source can fill it again. Anywhere else the warehouse may have the only
 //! copy, so an alert stands until the user has emptied it.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::Pass;
 use crate::{
     error::Result,
-    model::{Alert, AlertKind, Layout, Mode, Replica, Storage, TableName},
+    model::{Alert, AlertKind, Layout, Mode, Replica, Storage, TableName, TableState},
     target::{Action, Search, Write},
 };
 
@@ -17,9 +17,18 @@ impl Pass<'_> {
         let writes = self.settled_followers().iter().filter_map(|name| self.emptying(name)).collect();
         self.commit(writes).await?;
         let mut writes = Vec::new();
-        for name in self.settled_followers() {
+        // The user may have emptied the columns of a table that is held.
+        let is_exposed = |state: &&TableState| state.standing_alerts().any(|alert| alert.kind == AlertKind::Exposed);
+        let mut names = BTreeSet::from_iter(self.states().filter(is_exposed).map(|state| state.name.clone()));
+        names.retain(|name| self.owns_its_table(name));
+        names.extend(self.settled_followers());
+        for name in names {
             let (state, replica) = self.followed(&name);
             let (state, mut next) = (state.clone(), replica.clone());
+            let noted = |next: Replica| Write {
+                has_new_layout: true,
+                ..Write::of_state(TableState { replica: Some(next), ..state })
+            };
             let excluded = Vec::from_iter(next.layout.excluded.iter().map(|column| column.name.clone()));
             let search = self.search(&next);
             if exposed_columns(&next.layout).is_empty()
@@ -37,7 +46,7 @@ impl Pass<'_> {
                 Ok(remedies) if remedies.is_empty() => {
                     (next.leftovers.cleared, next.leftovers.alert) = (excluded, None);
                     next.layout = emptied(&next.layout, &search.columns);
-                    writes.push(self.write(&state, next, Vec::new()));
+                    writes.push(noted(next));
                 }
                 Ok(remedies) => {
                     let message = "the warehouse still has values of columns that the config excludes, and may have \
@@ -45,12 +54,19 @@ impl Pass<'_> {
                     let alert = Alert::new(AlertKind::Exposed, &name, message, remedies.join(" "));
                     self.raise(&alert);
                     if next.leftovers.alert.replace(alert.clone()) != Some(alert) {
-                        writes.push(self.write(&state, next, Vec::new()));
+                        writes.push(noted(next));
                     }
                 }
             }
         }
         self.commit(writes).await.map(drop)
+    }
+
+    /// Whether this pass may write its state, and the warehouse's table is the one that the state describes.
+    fn owns_its_table(&self, name: &TableName) -> bool {
+        self.groups.contains(&self.group_of(name))
+            && !self.inventory.replaced.contains(name)
+            && self.followed(name).1.load.is_none()
     }
 
     fn settled_followers(&self) -> Vec<TableName> {

@@ -49,7 +49,7 @@ pub struct Pass<'a> {
     pub(super) policy: &'a Policy,
     pub(super) observer: &'a dyn Observer,
     /// Those that are locked.
-    groups: BTreeSet<String>,
+    pub(super) groups: BTreeSet<String>,
     /// The most source transactions in a frame, for now.
     pub(super) frame_transactions: u64,
     pub(super) inventory: Inventory,
@@ -182,7 +182,7 @@ impl<'a> Pass<'a> {
             .collect())
     }
 
-    fn group_of(&self, name: &TableName) -> String {
+    pub(super) fn group_of(&self, name: &TableName) -> String {
         self.policy.group_of(name, self.survey.case_sensitive)
     }
 

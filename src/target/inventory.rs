@@ -45,7 +45,7 @@ impl Inventory {
         self.states.insert(state.name.clone(), state);
     }
 
-    /// Brings it up to date with a write that has been committed. A dormant table gives up its claim.
+    /// Brings it up to date with a write that has been committed. A table that is dormant, or has moved, gives up its claim.
     pub fn record(&mut self, write: Write) {
         if write.starts_load() {
             self.lost.remove(&write.state.name);
@@ -58,7 +58,9 @@ impl Inventory {
         if let (Some(replica), Some(Action::Publish { .. })) = (&state.replica, actions.last()) {
             self.tables.insert(replica.layout.target.folded());
         }
-        if let Some(table) = self.states.get(&state.name).and_then(claim).filter(|_| state.dormant) {
+        if let Some(table) =
+            self.states.get(&state.name).and_then(claim).filter(|old| Some(old) != claim(&state).as_ref())
+        {
             self.claims.remove(&table);
         }
         self.states.insert(state.name.clone(), state);

@@ -8,7 +8,6 @@ in_every_target!(
     a_commented_table_in_its_place_is_left_alone,
     our_own_table_can_be_commented_and_renamed_back,
     an_older_table_that_is_put_back_is_held,
-    a_table_that_is_swapped_during_a_run_is_left_alone,
     an_audit_table_from_a_copy_can_be_adopted,
     an_empty_format_table_is_named_with_a_remedy_that_works: clickhouse,
     a_damaged_state_holds_one_table,
@@ -70,9 +69,14 @@ fn an_older_table_that_is_put_back_is_held(kind: Kind) {
     assert_eq!(world.rows(ORDERS), NEW_ROWS);
 }
 
-fn a_table_that_is_swapped_during_a_run_is_left_alone(kind: Kind) {
-    // The run has a DuckDB file open meanwhile.
-    let world = std::sync::Arc::new(World::with_two_tables(if kind == Kind::DuckDb { Kind::Postgres } else { kind }));
+/// A run has a DuckDB file to itself.
+#[test]
+fn a_table_that_is_swapped_during_a_run_is_left_alone() {
+    [Kind::Postgres, Kind::SqlServer].into_iter().for_each(swap_during_a_run);
+}
+
+fn swap_during_a_run(kind: Kind) {
+    let world = std::sync::Arc::new(World::with_two_tables(kind));
     let (proxy, swapper) = (world.proxy_source(), world.clone());
     world.sync();
     world.sql("UPDATE dbo.Orders SET v = 'new'");

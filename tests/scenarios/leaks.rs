@@ -70,9 +70,21 @@ fn an_alert_stands_while_the_past_has_excluded_values(kind: Kind) {
     let run = world.sync_exits(3);
     assert_eq!(run.alerts(), ["exposed dbo.Customer"]);
     world.run(&["status"]).exits(3).says("exposed");
+    world.configure("where = 'typo = 1'");
     world.warehouse.execute(run.json()["alerts"][0]["remedy"].as_str().unwrap());
+    assert_eq!(world.sync_exits(3).alerts(), ["held dbo.Customer"]);
+    world.edit("where = 'typo = 1'", "");
     world.sync();
     assert!(!has_ssn(&world, "dbo.Customer") && !has_ssn(&world, repair["saved_in"].as_str().unwrap()));
+}
+
+#[test]
+fn a_table_under_an_earlier_name_is_searched_too() {
+    let world = customers(Kind::DuckDb);
+    world.configure("[[table]]\nname = 'Customer'");
+    world.sync();
+    world.configure("target_table = 'Client'\nexclude = ['ssn']");
+    world.sync_exits(3).says(r#"UPDATE \"dbo\".\"Customer\" SET"#);
 }
 
 #[test]

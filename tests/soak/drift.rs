@@ -105,7 +105,7 @@ fn fifty_runs_under_writes_raise_no_false_alarm(kind: Kind) {
     world.sql("INSERT dbo.Tags VALUES ('quiet', 1)");
     world.set("range_rows = 10");
     world.sync();
-    let is_over = AtomicBool::new(false);
+    let (is_over, has_drift) = (AtomicBool::new(false), AtomicBool::new(false));
     thread::scope(|scope| {
         scope.spawn(|| {
             let client = world.server.connect(&world.database);
@@ -116,7 +116,8 @@ fn fifty_runs_under_writes_raise_no_false_alarm(kind: Kind) {
         });
         let syncs = scope.spawn(|| {
             while !is_over.load(Relaxed) {
-                world.run(&["sync"]).exits(0);
+                let run = world.run(&["sync"]);
+                assert!(run.code == Some(0) || (run.code == Some(3) && has_drift.load(Relaxed)), "{run:?}");
                 thread::sleep(Duration::from_millis(150));
             }
         });
@@ -127,6 +128,7 @@ fn fifty_runs_under_writes_raise_no_false_alarm(kind: Kind) {
         };
         assert!((0..50).map(in_flight).sum::<u64>() > 0, "the runs did meet changes on their way");
         assert!(!syncs.is_finished());
+        has_drift.store(true, Relaxed);
         support::wait_until("the warehouse is free", || {
             world.warehouse.try_execute("UPDATE dbo.Tags SET uses = 2 WHERE tag = 'quiet'").is_ok()
         });

@@ -129,12 +129,6 @@ impl DuckDb {
             Error::failed(format!("target: cannot create {}: {error}", path.display()))
                 .remedy("check that its folder exists and can be written, and that its disk has room")
         };
-        // Runners of other groups and sources may be here too.
-        let turn = File::create(path.with_added_extension("new.lock")).map_err(failed)?;
-        block_in_place(|| turn.lock()).map_err(failed)?;
-        if self.has_file() {
-            return Ok(());
-        }
         let folder = tempfile::TempDir::with_prefix_in(".wakeline-", files::folder_of(&path)).map_err(failed)?;
         let draft = folder.path().join("new.duckdb");
         let sql = format!(
@@ -147,7 +141,15 @@ impl DuckDb {
 
     async fn attach(&mut self, to_write: bool) -> Result<()> {
         if !self.has_file() {
-            self.create_file()?;
+            // Runners of other groups and sources may be here too.
+            let turn = [NamedLock { name: "new".into(), is_shared: false }];
+            if !self.lock(&turn, READER_PATIENCE).await? {
+                return Err(super::record::locked_out("its new file"));
+            }
+            if !self.has_file() {
+                self.create_file()?;
+            }
+            self.unlock(&turn).await?;
         }
         let path = DuckSql.literal(&self.path.to_string_lossy());
         let sql = format!(

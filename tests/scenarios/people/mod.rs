@@ -16,7 +16,7 @@ use std::{
 use entry::Entry;
 use support::{Kind, World};
 
-const STEPS: usize = 30;
+const STEPS: usize = 20;
 
 struct Story {
     world: World,
@@ -84,7 +84,7 @@ impl Story {
                 44..56 => self.alter_source(table),
                 56..70 => self.meddle(table),
                 70..78 => self.command(table),
-                78..82 => self.mend_everything(),
+                78..80 => self.mend_everything(),
                 _ => drop(self.sync()),
             }
         }

@@ -49,7 +49,9 @@ impl Story {
         }
         let mut attempts = [0; 3];
         for _ in 0..8 {
-            let Some(alerts) = self.sync() else { return };
+            let Some(mut alerts) = self.sync() else { return };
+            // Its statement names the table, which another remedy may rename.
+            alerts.sort_by_key(|alert| alert["kind"] != "exposed");
             for alert in alerts {
                 let name = alert["table"].as_str().unwrap_or("");
                 let Some(table) = self.entries.iter().position(|it| name.strip_prefix("dbo.") == Some(it.name)) else {

@@ -99,7 +99,7 @@ impl Warehouse {
             Self::ClickHouse(server) => server.try_execute(sql),
             Self::Kafka(kafka) => duckdb_rows(&kafka.replay(), sql).map_err(|error| error.to_string()),
             Self::DuckDb(path) => {
-                let config = Config::default().access_mode(AccessMode::ReadOnly).unwrap();
+                let config = Config::default().access_mode(AccessMode::ReadOnly).and_then(|it| it.threads(1)).unwrap();
                 Connection::open_with_flags(path, config)
                     .and_then(|it| duckdb_rows(&it, sql))
                     .map_err(|error| error.to_string())
@@ -114,9 +114,11 @@ impl Warehouse {
             Self::SqlServer { client, .. } => client.try_execute(sql).map(drop),
             Self::ClickHouse(server) => server.try_execute(sql).map(drop),
             Self::Kafka(_) => Err("Kafka runs no SQL".into()),
-            Self::DuckDb(path) => (Connection::open(path))
-                .and_then(|connection| connection.execute_batch(&with_schema))
-                .map_err(|error| error.to_string()),
+            Self::DuckDb(path) => {
+                (Config::default().threads(1).and_then(|config| Connection::open_with_flags(path, config)))
+                    .and_then(|connection| connection.execute_batch(&with_schema))
+                    .map_err(|error| error.to_string())
+            }
         }
     }
 

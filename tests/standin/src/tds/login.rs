@@ -80,7 +80,8 @@ fn prelogin(server: &Server, stream: &mut dyn Stream) -> Result<u8> {
     if request.kind != PRELOGIN {
         return Err(Error::Disconnected);
     }
-    let option = request.body.chunks_exact(5).take_while(|option| option[0] != 0xFF).find(|option| option[0] == 1);
+    let option =
+        request.body.as_chunks::<5>().0.iter().take_while(|option| option[0] != 0xFF).find(|option| option[0] == 1);
     let encryption =
         match option.and_then(|option| request.body.get(usize::from(u16::from_be_bytes([option[1], option[2]])))) {
             Some(&ENCRYPT_LOGIN_ONLY) => ENCRYPT_LOGIN_ONLY,
