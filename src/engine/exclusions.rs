@@ -42,7 +42,7 @@ impl Pass<'_> {
                 false => self.target.find_values(&next.layout, &search).await,
             };
             match remedies {
-                Err(error) => writes.extend(self.blame(&name, error)?),
+                Err(error) => writes.extend(self.blame(&name, error.blaming_its_lock())?),
                 Ok(remedies) if remedies.is_empty() => {
                     (next.leftovers.cleared, next.leftovers.alert) = (excluded, None);
                     next.layout = emptied(&next.layout, &search.columns);

@@ -168,7 +168,7 @@ impl Pass<'_> {
         };
         if let Some(keys) = new_keys {
             let staged = self.target.stage(&reading.layout, keys).await?;
-            if self.target.has_any(&reading.layout, staged).await? {
+            if self.target.has_any(&reading.layout, staged).await.map_err(Error::blaming_its_lock)? {
                 return Err(Error::duplicate_keys());
             }
         }
@@ -178,7 +178,8 @@ impl Pass<'_> {
         if let Some(verdicts) = applied {
             let mut staged = self.target.stage(&reading.layout, verdicts).await?;
             if reading.via().is_polled() {
-                staged = self.target.sift(&reading.layout, staged, reading.via().gives_states()).await?;
+                let sifted = self.target.sift(&reading.layout, staged, reading.via().gives_states()).await;
+                staged = sifted.map_err(Error::blaming_its_lock)?;
             }
             read.applied = Some(staged);
         }

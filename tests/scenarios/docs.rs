@@ -70,9 +70,22 @@ fn every_query_runs() {
     let world = World::with_two_tables(Kind::DuckDb);
     world.configure("[[table]]\nname = 'Orders'\nmode = 'history'");
     world.sync();
-    for example in examples("sql") {
+    for example in examples("sql").iter().filter(|example| !example.starts_with("ATTACH")) {
         assert_eq!(world.rows(&example.replace("2027-", "2127-")).len(), 3, "{example}");
     }
+}
+
+#[test]
+fn a_converted_duckdb_file_goes_on_with_no_reload() {
+    let world = World::with_two_tables(Kind::DuckDb);
+    world.sync();
+    let conversion = examples("sql").into_iter().find(|example| example.starts_with("ATTACH")).unwrap();
+    let in_its_folder = format!("ATTACH '{}", world.path("").display());
+    support::Warehouse::DuckDb(world.path("client.duckdb")).execute(&conversion.replace("ATTACH '", &in_its_folder));
+    fs::rename(world.path("converted.duckdb"), world.path("warehouse.duckdb")).unwrap();
+    world.sql("DELETE dbo.Orders WHERE id > 1");
+    assert_eq!(world.sync().table("dbo.Orders")["loaded"], 0);
+    assert_eq!(world.rows(crate::ORDERS), ["1|a"]);
 }
 
 #[test]

@@ -175,7 +175,7 @@ impl Envelope {
         }
         let first = key.map_or(0, |key| partition(key, self.partitions));
         let (key, count) =
-            (Some(sent_key).filter(|_| !self.key.is_empty()), if key.is_some() { 1 } else { self.all_partitions });
+            ((!self.key.is_empty()).then_some(sent_key), if key.is_some() { 1 } else { self.all_partitions });
         let message = Message { topic: &self.topic, partition: 0, key, value: has_value.then_some(value), header };
         (first..first + count)
             .try_for_each(|partition| producer.send(Message { partition: partition.into(), ..message }))

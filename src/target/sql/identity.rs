@@ -132,7 +132,6 @@ impl<D: Database> SqlTarget<D> {
             let selects = tables.iter().enumerate().map(|(place, (_, layout))| dialect.identify(place, &layout.target));
             let rows: Vec<Identified> =
                 self.query(&format!("{};", Vec::from_iter(selects).join(" UNION ALL "))).await?;
-            let mut statements = Vec::new();
             for (place, (write, layout)) in tables.iter().enumerate() {
                 let (name, rows) = (&write.state.name, Vec::from_iter(rows.iter().filter(|row| row.place == place)));
                 let id = rows.iter().filter_map(|row| row.id.clone()).max().unwrap_or_default();
@@ -144,13 +143,13 @@ impl<D: Database> SqlTarget<D> {
                     )));
                 };
                 if !dialect.has_object_ids() {
-                    statements.push(stamp(dialect, layout, &rows, &next.id));
+                    let stamped = self.database.execute(&stamp(dialect, layout, &rows, &next.id)).await;
+                    stamped.map_err(|error| error.during("marking the table").in_table(name))?;
                 } else if write.gains_table() {
                     next.id = id;
-                    statements.push(super::state::rewrite(dialect, &self.source, &write.state, next));
+                    self.database.execute(&super::state::rewrite(dialect, &self.source, &write.state, next)).await?;
                 }
             }
-            self.execute_all(statements).await?;
         }
         Ok(())
     }

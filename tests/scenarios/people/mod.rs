@@ -1,7 +1,7 @@
 //! Seeded runs of what people do to a source, a config and a warehouse, with the binary in between.
 //!
 //! After a sync that exits 0, each selected table equals the source, no excluded value can be read, and no table of the
-//! user's has changed. `WAKELINE_TEST_SEEDS=0..300` runs those seeds in place of the usual few.
+//! user's has changed. `WAKELINE_TEST_SEEDS`, like `0..300` or `7,23`, runs those seeds in place of the usual few.
 
 mod analyst;
 mod dba;
@@ -113,9 +113,12 @@ impl Story {
 
 fn run(kind: Kind, lane: u64) {
     let seeds = std::env::var("WAKELINE_TEST_SEEDS").unwrap_or("0..4".into());
-    let (first, end) = seeds.split_once("..").expect("WAKELINE_TEST_SEEDS is like 0..300");
+    let number = |text: &str| text.parse::<u64>().expect("WAKELINE_TEST_SEEDS is like 0..300 or 7,23");
+    let range = |part: &str| {
+        part.split_once("..").map_or_else(|| number(part)..number(part) + 1, |(first, end)| number(first)..number(end))
+    };
     let mut failed = Vec::new();
-    for seed in (first.parse::<u64>().unwrap()..end.parse().unwrap()).filter(|seed| seed % 2 == lane) {
+    for seed in seeds.split(',').flat_map(range).filter(|seed| seed % 2 == lane) {
         // Each warehouse gets other stories.
         let mut story = Story::begin(kind, seed * 4 + kind as u64);
         if catch_unwind(AssertUnwindSafe(|| story.unfold())).is_err() {

@@ -60,7 +60,7 @@ impl Story {
                 match (alert["kind"].as_str().unwrap(), attempts[table]) {
                     ("exposed", _) => self.empty_columns(alert["remedy"].as_str().unwrap()),
                     ("drift" | "unverified", _) => drop(self.wakeline(&["reconcile", "--repair", "--table", name])),
-                    ("held" | "unproven", tried) => {
+                    ("held" | "gap" | "unproven", tried) => {
                         attempts[table] += 1;
                         match tried {
                             0 => drop(self.wakeline(&["reload", name])),
