@@ -2,7 +2,7 @@
 
 use support::{Kind, Then, World, in_every_target};
 
-use crate::{FIRST_ROWS, ORDERS};
+use crate::ORDERS;
 
 in_every_target!(
     a_new_type_changes_what_a_rule_gives,
@@ -108,20 +108,24 @@ fn a_restore_during_a_load_is_met_even_by_a_login_that_cannot_see_it() {
     let login = world.use_least_privilege(&["dbo.Orders"]);
     world.sql(&format!("GRANT VIEW DATABASE STATE TO {login}"));
     world.server.connect("master").execute(&format!("DENY VIEW ANY DATABASE TO {login}"));
+    let identity = "SELECT database_guid FROM sys.database_recovery_status WHERE database_id = DB_ID()";
+    assert!(world.server.connect_as(&login, &world.database).execute(identity).is_empty());
     world.set("range_rows = 1");
+    world.sql(&format!("INSERT dbo.Orders SELECT i + 3, 'x' FROM {}", support::numbers(17)));
     let proxy = world.proxy_source();
     world.stop_capture();
     world.undo_by_restore(|world| {
         world.sql("UPDATE dbo.Orders SET v = 'undone'");
-        proxy.before("FROM [dbo].[Orders]", 5, || Then::Stall);
+        proxy.before("FROM [dbo].[Orders]", 20, || Then::Stall);
         let running = world.start(&["sync"]);
         support::wait_until("the load stands still", || proxy.acted() == 1);
-        std::thread::sleep(std::time::Duration::from_secs(1));
         running.kill();
+        let copy = world.rows("SELECT table_name FROM duckdb_tables() WHERE table_name LIKE '_wl_copy%'").remove(0);
+        assert_eq!(world.rows(&format!("SELECT DISTINCT v FROM dbo.{copy}")), ["undone"]);
         world.start_capture();
     });
-    world.sync();
-    assert_eq!(world.rows(ORDERS), FIRST_ROWS);
+    assert_eq!(world.sync().table("dbo.Orders")["loaded"], 20);
+    assert_eq!(world.rows(ORDERS), world.sql(ORDERS));
 }
 
 #[test]

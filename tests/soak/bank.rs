@@ -16,6 +16,8 @@ in_every_target!(the_total_never_changes_through_200_kills, nor_does_it_in_audit
 
 const TABLES: [&str; 2] = ["dbo.Checking", "dbo.Savings"];
 const KILLS: usize = 200;
+/// On a busy machine no run catches up with the transfers, however long it may live.
+const LONGEST_LIFETIME: Duration = Duration::from_secs(1);
 const ACCOUNTS: u64 = 50;
 const TOTAL: i64 = 2 * ACCOUNTS as i64 * 1000;
 
@@ -151,7 +153,7 @@ fn kill_under_transfers(world: &World, least_kills: usize, mut look: impl FnMut(
             // Keeps the kills spread over a whole run, however fast this machine is.
             match running.kill() {
                 run if run.code.is_none_or(|code| cfg!(windows) && code == 1) => {
-                    (kills, lifetime) = (kills + 1, lifetime.mul_f64(1.02))
+                    (kills, lifetime) = (kills + 1, lifetime.mul_f64(1.02).min(LONGEST_LIFETIME))
                 }
                 run => (_, lifetime) = (run.exits(0), lifetime.mul_f64(0.9)),
             }
